@@ -1,0 +1,188 @@
+"""The label and the weights: what counts as a click, and how much each row counts."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from deepcross.config import Target
+from deepcross.data.batch import Batch
+from deepcross.data.cells import refuse, trimmed, true_at
+from deepcross.data.numbers import require_numbers
+from deepcross.errors import InputError
+from deepcross.kernels import Codes, Doubles, Floats
+
+MAX_CLASSES = 1000
+_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
+_TRUTH = {word: truth for pair in _PAIRS for truth, word in enumerate(pair)}
+_BLANK = ("nan", "null", "na", "n/a", "?")
+
+
+class Outcomes(NamedTuple):
+    label: Floats
+    """The clicked share of the row, or the index of its class."""
+    weight: Floats
+    impressions: Floats
+
+    def weighted(self, negative_rate: float) -> tuple[Floats, Floats]:
+        """The label and the whole weight, with each sampled negative standing for `1 / negative_rate`."""
+        weight = self.weight * self.impressions
+        if negative_rate == 1:
+            return self.label, weight
+        size = self.label + (1 - self.label) / np.float32(negative_rate)
+        return (self.label / size).astype(np.float32), (weight * size).astype(np.float32)
+
+
+class Labels(msgspec.Struct):
+    """Reads outcomes. With two `classes`, the second is the click."""
+
+    column: str
+    classes: list[str]
+    weight: str | None = None
+    impressions: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.column, self.weight, self.impressions) if name]
+
+    @property
+    def outputs(self) -> int:
+        return 1 if len(self.classes) <= 2 else len(self.classes)
+
+    def read(self, batch: Batch) -> Outcomes:
+        if self.impressions:
+            return self.outcomes(batch, None)
+        words, rows = batch.read(self.column, _words)
+        codes = self.codes(words)[rows]
+        problem = f"{{}} is not one of the label's values ({', '.join(self.classes[:10])}). Correct the cell."
+        batch.read(self.column, lambda cells: refuse(codes < 0, cells, problem))
+        return self.outcomes(batch, codes)
+
+    def codes(self, words: list[str]) -> Codes:
+        """Each word's class, or -1. Where the classes are a usual pair, so are the other usual spellings."""
+        known = {name.casefold(): code for code, name in enumerate(self.classes)}
+        if len(known) == 2 and {_TRUTH.get(word) for word in known} == {0, 1}:
+            by_truth = {_TRUTH[word]: code for word, code in known.items()}
+            known = {word: by_truth[truth] for word, truth in _TRUTH.items()}
+        return np.array([known.get(word.casefold(), -1) for word in words], np.int32)
+
+    def outcomes(self, batch: Batch, codes: Codes | None) -> Outcomes:
+        weight, shown = (_amounts(batch, name) for name in (self.weight, self.impressions))
+        if codes is None:
+            clicks = _amounts(batch, self.column)
+            problem = "{} clicks are more than the row's impressions. Correct the row."
+            batch.read(self.column, lambda cells: refuse(clicks > shown, cells, problem))
+            label = np.divide(clicks, shown, out=np.zeros_like(clicks), where=shown > 0)
+        else:
+            label = codes.astype(np.float64)
+        return Outcomes(label.astype(np.float32), weight.astype(np.float32), shown.astype(np.float32))
+
+
+def _amounts(batch: Batch, column: str | None) -> Doubles:
+    def parse(cells: pa.Array) -> Doubles:
+        values = require_numbers(cells, batch.spelling.decimal)
+        refuse(
+            ~((values >= 0) & (values < 1e18)),
+            cells,
+            "{} is not a finite amount of 0 or more. Correct the cell.",
+        )
+        return values
+
+    return batch.read(column, parse) if column else np.ones(len(batch))
+
+
+def _words(cells: pa.Array) -> tuple[list[str], Codes]:
+    """The distinct labels, and which one each row has."""
+    text = trimmed(cells)
+    blank = true_at(text.is_null())
+    refuse(blank, text, "the label is missing. Fill it in or remove the row.")
+    coded = text.dictionary_encode()
+    return _tidy(coded.dictionary), coded.indices.to_numpy()
+
+
+def _tidy(words: pa.Array) -> list[str]:
+    return list(pc.replace_substring_regex(words, r"^(?:\+|(-))?(\d+)(?:[.,]0+)?$", r"\1\2").to_pylist())
+
+
+class LabelSurvey:
+    """Collects the label's values while a log streams by. A log may be sorted by label, so only the end tells."""
+
+    def __init__(self, target: Target, labels: Labels) -> None:
+        self._target, self.labels = target, labels
+        self._numbers: dict[str, int] = {}
+        self._spellings: list[str] = []
+        self._places: list[str] = []
+        self._rows: Counter[int] = Counter()
+
+    def read(self, batch: Batch) -> Outcomes:
+        """Outcomes whose labels are provisional: `finish` says which class each one is."""
+        if self.labels.impressions:
+            return self.labels.read(batch)
+        words, rows = batch.read(self.labels.column, _words)
+        for at, word in enumerate(words):
+            if word.casefold() not in self._numbers:
+                if len(self._numbers) == MAX_CLASSES:
+                    raise InputError(
+                        f"{batch.origin}: the label {self.labels.column!r} has over {MAX_CLASSES} values. "
+                        "Check --label. If it counts clicks, give --impressions."
+                    )
+                self._numbers[word.casefold()] = len(self._numbers)
+                self._spellings.append(word)
+                self._places.append(batch.place(int((rows == at).argmax()), self.labels.column))
+        codes = np.array([self._numbers[word.casefold()] for word in words], np.int32)[rows]
+        self._rows.update(dict(enumerate(np.bincount(codes).tolist())))
+        return self.labels.outcomes(batch, codes)
+
+    def finish(self, origin: str) -> Codes | None:
+        """Settle `labels.classes`, and return the class of each provisional label."""
+        if self.labels.impressions:
+            return None
+        self.labels.classes = self._classes(origin)
+        codes = self.labels.codes(self._spellings)
+        if (codes < 0).any():
+            stray = int(codes.argmin())
+            raise InputError(
+                f"{self._places[stray]}: {self._spellings[stray]!r} is not one of the label's values "
+                f"({', '.join(self.labels.classes[:10])}). Correct the cell, or list every class with --classes."
+            )
+        if len(set(codes)) < 2:
+            raise InputError(
+                f"{origin}: the label {self.labels.column!r} is {self._spellings[0]!r} in every row. "
+                "Training needs rows of at least two classes."
+            )
+        if self.labels.outputs > 1 and min(self._target.negative_rate, self._target.downsample) < 1:
+            raise InputError("--negative-rate and --downsample need a label with two classes.")
+        return codes
+
+    def _classes(self, origin: str) -> list[str]:
+        if self._target.classes:
+            return _tidy(pa.array(self._target.classes))
+        ranked = [self._spellings[code] for code, _ in self._rows.most_common()]
+        values = (
+            f"{origin}: the label {self.labels.column!r} has the values {', '.join(map(repr, ranked[:10]))}"
+        )
+        if self._target.positive is not None:
+            [positive] = _tidy(pa.array([self._target.positive.strip()]))
+            others = [word for word in ranked if word.casefold() != positive.casefold()]
+            if len(others) == len(ranked):
+                raise InputError(f"{values}, but not {positive!r}. Check --positive.")
+            return [*others[:1], positive]
+        usual = {_TRUTH.get(word.casefold()): word for word in reversed(ranked)}
+        # A typing slip in a click column must not turn it into a problem of three classes.
+        slips = max(3, sum(self._rows.values()) // 1000)
+        counted = [
+            word for word, (_, rows) in zip(ranked, self._rows.most_common(), strict=True) if rows >= slips
+        ]
+        real = [word for word in counted if word.casefold() not in _BLANK]
+        if 0 in usual and 1 in usual and {word.casefold() for word in real} <= _TRUTH.keys():
+            if not {"-1", "0", "1"} <= set(real):
+                return [usual[0], usual[1]] if not {"-1", "0"} <= set(ranked) else [real[0], usual[1]]
+        elif len(ranked) > 1 and (len(ranked) == 2 or len(real) == 2):
+            raise InputError(f"{values}. Say which one is a click with --positive.")
+        named = [word for word in ranked if word.casefold() not in _BLANK] or ranked
+        return sorted(
+            named, key=lambda word: (0, int(word), "") if word.lstrip("-").isdecimal() else (1, 0, word)
+        )

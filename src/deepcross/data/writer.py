@@ -1,0 +1,81 @@
+"""Write batches as CSV or Parquet, by the file's extension."""
+
+import csv
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from deepcross.data.cells import is_list, joined, plain
+from deepcross.errors import InputError
+from deepcross.files import PathLike, replacing
+
+_SPECIAL = r'[",\t\r\n]'
+
+
+def write(batches: Iterable[pa.RecordBatch], out: PathLike | None) -> int:
+    """Write at least one batch to `out`, or to standard output, and return the number of rows."""
+    stream = iter(batches)
+    first = next(stream)
+    blocks = chain([first], stream)
+    if out is None:
+        sys.stdout.flush()
+        return _write_text(blocks, first.schema.names, sys.stdout.buffer, ",")
+    with replacing(out) as path:
+        if path.suffix.lower() == ".parquet":
+            return _write_parquet(blocks, first.schema, path)
+        with path.open("wb") as file, pa.output_stream(file, compression=_compression(path)) as sink:
+            return _write_text(blocks, first.schema.names, sink, "\t" if ".tsv" in path.suffixes else ",")
+
+
+def _compression(path: Path) -> str | None:
+    return {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}.get(path.suffix.lower())
+
+
+def _write_parquet(blocks: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> int:
+    import pyarrow.parquet
+
+    rows = 0
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for block in blocks:
+            try:
+                writer.write_batch(block.cast(schema))
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"A kept column changes type between files ({error}). Write CSV instead."
+                ) from None
+            rows += len(block)
+    return rows
+
+
+def _write_text(blocks: Iterator[pa.RecordBatch], names: list[str], sink: Any, separator: str) -> int:
+    header = io.StringIO()
+    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
+    sink.write(header.getvalue().encode())
+    rows = 0
+    for block in blocks:
+        flat = pa.record_batch([_flat(cells) for cells in block.columns], names)
+        texts = [cells for cells in flat.columns if pa.types.is_string(cells.type)]
+        # Arrow quotes every string or none.
+        quoted = any(pc.any(pc.match_substring_regex(text, _SPECIAL)).as_py() for text in texts)
+        options = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
+        )
+        text = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(flat, text, options)
+        sink.write(text.getvalue())
+        rows += len(block)
+    return rows
+
+
+def _flat(cells: pa.Array) -> pa.Array:
+    cells = plain(cells)
+    if pa.types.is_nested(cells.type) and not is_list(cells):
+        raise InputError(f"CSV cannot hold a kept column of {cells.type}. Write Parquet instead.")
+    return joined(cells) if is_list(cells) else cells

@@ -1,0 +1,119 @@
+"""Quantities: piecewise-linear over quantiles, log-scaled, or as given."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from deepcross.data.batch import Batch
+from deepcross.data.numbers import number_ids, parse_numbers, require_numbers
+from deepcross.data.roles import Role
+from deepcross.features.base import Builder, Feature, Input, Key
+from deepcross.features.category import Category
+from deepcross.kernels import Codes, Doubles
+
+PIECES = 24
+_LARGEST = 1e30
+
+
+class Number(Feature, kw_only=True):
+    """Values outside the training range count as its ends, so every input gives a finite score."""
+
+    scale: Literal["piecewise", "log", "raw"]
+    lenient: bool = False
+    """At scoring, read other text as missing. The column's category then counts it as unknown."""
+    low: float = _LARGEST
+    high: float = -_LARGEST
+    has_missing: bool = False
+    knots: list[float] = []  # noqa: RUF012
+    centre: float = 0.0
+    spread: float = 1.0
+
+    def values(self, batch: Batch, learn: bool) -> Doubles:
+        decimal = batch.spelling.decimal
+        if self.lenient and not learn:
+            return batch.read(self.column, lambda cells: parse_numbers(cells, decimal)[0])
+        remedy = "Correct the cell, or train with this column under --category."
+        return batch.read(self.column, lambda cells: require_numbers(cells, decimal, remedy))
+
+    def parse(self, batch: Batch, learn: bool) -> pa.Array:
+        return pa.array(np.clip(self.values(batch, learn), -_LARGEST, _LARGEST).astype(np.float32))
+
+    def tally(self, parsed: pa.Array) -> None:
+        values = parsed.to_numpy()
+        finite = values[np.abs(values) < np.float32(_LARGEST)]
+        self.low, self.high = float(finite.min(initial=self.low)), float(finite.max(initial=self.high))
+        self.has_missing |= bool(np.isnan(values).any())
+
+    def fit(self, sample: pa.Array) -> None:
+        if self.low > self.high:
+            self.low = self.high = 0.0
+        values = np.clip(sample.to_numpy().astype(np.float64), self.low, self.high)
+        values = np.sort(np.append(values[~np.isnan(values)], [self.low, self.high]))
+        self.knots = _knots(values).tolist()
+        if self.scale == "log":
+            self.centre, self.spread = (
+                float(_signed_log(values).mean()),
+                float(_signed_log(values).std()) or 1.0,
+            )
+        elif self.scale == "piecewise":
+            self.centre = float(np.interp(np.median(values), self.knots, range(len(self.knots))))
+
+    @property
+    def is_piecewise(self) -> bool:
+        """A flag with two values needs one input, not an embedding."""
+        return self.scale == "piecewise" and (len(self.knots) > 2 or self.has_missing)
+
+    def inputs(self) -> list[Input]:
+        return [Input(self.name, "piecewise", PIECES) if self.is_piecewise else Input(self.name, "floats", 1)]
+
+    def encode(self, parsed: pa.Array) -> list[Any]:
+        if self.scale == "piecewise":
+            return [self._positions(parsed)]
+        values = np.clip(parsed.to_numpy(), self.low, self.high)
+        scaled = (_signed_log(values) - self.centre) / self.spread if self.scale == "log" else values
+        return [np.where(np.isnan(scaled), 0, scaled)]
+
+    def key(self) -> Key:
+        return Key(self.name, always=False)
+
+    def codes(self, parsed: pa.Array) -> Codes:
+        step = 2 if len(self.knots) > PIECES // 2 else 1
+        return (np.floor(self._positions(parsed) / step) + 1).astype(np.int32)
+
+    def _positions(self, parsed: pa.Array) -> Doubles:
+        positions = np.interp(parsed.to_numpy(), self.knots, np.arange(len(self.knots)))
+        return np.where(np.isnan(parsed.to_numpy()), -1 if self.has_missing else self.centre, positions)
+
+
+class NumberAsCategory(Category, kw_only=True):
+    def values(self, batch: Batch) -> pa.Array:
+        return batch.read(self.column, lambda cells: number_ids(cells, batch.spelling.decimal))
+
+
+def _knots(ascending: Doubles) -> Doubles:
+    """Quantiles. A value that fills several of them, often zero, leaves its share to the other values."""
+    distinct, counts = np.unique(ascending, return_counts=True)
+    if len(distinct) <= PIECES + 1:
+        return distinct
+    share = float(len(ascending))
+    for _ in range(8):
+        share = np.minimum(counts, share).sum() / PIECES
+    mass = np.cumsum(np.minimum(counts, share))
+    inner = distinct[np.searchsorted(mass, np.arange(1, PIECES) * mass[-1] / PIECES)]
+    return np.unique([distinct[0], *inner, distinct[-1]])
+
+
+def _signed_log(values: Doubles) -> Doubles:
+    return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
+
+
+def build(role: Role, builder: Builder) -> list[Feature]:
+    mode = builder.settings.numbers
+    scale = "piecewise" if mode == "auto" else mode
+    if mode != "auto" or not role.repeats:
+        return [Number(name=role.column, column=role.column, scale=scale)]
+    return [
+        Number(name=f"{role.column}:range", column=role.column, scale=scale, lenient=True),
+        NumberAsCategory(name=role.column, column=role.column, vocabulary=builder.vocabulary(role)),
+    ]

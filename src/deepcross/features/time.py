@@ -1,0 +1,79 @@
+"""Times: the hour and the weekday as categories, a trend, and calendar parts for the search for crosses."""
+
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from deepcross.data.batch import Batch
+from deepcross.data.cells import refuse
+from deepcross.data.roles import Role
+from deepcross.data.times import parse_times
+from deepcross.features.base import Builder, Feature
+from deepcross.features.category import Category
+from deepcross.features.number import Number
+from deepcross.kernels import Doubles
+
+Part = Literal["hour", "weekday", "day", "month", "date", "date-hour"]
+_ALWAYS: tuple[Part, ...] = ("hour", "weekday")
+# A log often spans one month or one year, and a date never recurs. These are counted only if that helps
+# on the validation rows.
+_ON_TRIAL: tuple[Part, ...] = ("day", "month", "date", "date-hour")
+_DAYS_TO_2020 = 18262
+
+
+def read_seconds(batch: Batch, column: str, packed: str | None) -> Doubles:
+    def parse(cells: pa.Array) -> Doubles:
+        seconds, stray = parse_times(cells, batch.spelling.date_order, packed)
+        refuse(stray, cells, "{} is not a time. Correct the cell, or write times like 2024-01-31 13:45:00.")
+        return seconds
+
+    return batch.read_once(column, "seconds", parse)
+
+
+class Calendar(Category, kw_only=True):
+    part: Part
+    packed: str | None
+
+    def values(self, batch: Batch) -> pa.Array:
+        seconds = read_seconds(batch, self.column, self.packed)
+        hours = np.nan_to_num(seconds // 3600).astype(np.int64)
+        days = hours // 24
+        if self.part in ("day", "month"):
+            months = days.astype("datetime64[D]").astype("datetime64[M]")
+            first = months.astype("datetime64[D]").astype(np.int64)
+            values = 1 + (days - first if self.part == "day" else months.astype(np.int64) % 12)
+        else:
+            values = {"hour": hours % 24, "weekday": (days + 3) % 7, "date": days, "date-hour": hours}[
+                self.part
+            ]
+        return pa.array(values, mask=np.isnan(seconds)).cast(pa.string())
+
+
+class Trend(Number, kw_only=True):
+    """The time as a quantity. Any time after the log scores like the log's end."""
+
+    packed: str | None
+
+    def values(self, batch: Batch, learn: bool) -> Doubles:
+        return (
+            read_seconds(batch, self.column, self.packed) / 86400 - _DAYS_TO_2020
+        )  # Small enough for float32.
+
+
+def build(role: Role, builder: Builder) -> list[Feature]:
+    def calendar(part: Part) -> Feature:
+        name, always = f"{role.column}:{part}", part in _ALWAYS
+        return Calendar(
+            name=name,
+            column=role.column,
+            vocabulary=builder.vocabulary(role, name),
+            embedded=always,
+            counted=always,
+            part=part,
+            packed=role.packed,
+        )
+
+    parts = _ALWAYS + _ON_TRIAL if builder.settings.counts else _ALWAYS
+    trend = Trend(name=f"{role.column}:range", column=role.column, scale="piecewise", packed=role.packed)
+    return [*map(calendar, parts), trend]

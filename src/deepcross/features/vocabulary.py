@@ -1,0 +1,239 @@
+"""The distinct values of a column: their codes, their frequencies and their embedding rows."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from deepcross.data.cells import Spans
+from deepcross.errors import InputError
+from deepcross.features.index import ABSENT, KeyIndex, look_ahead, probe, pruning_threshold, with_room
+from deepcross.kernels import Bytes, Codes, Doubles, Floats, Longs, inline, kernel, mix
+
+# Reserved embedding rows. Values seen only once train UNKNOWN: to their own row they were new, too.
+MISSING, UNKNOWN, RARE = 0, 1, 2
+_RESERVED = 3
+
+_TRUE, _FALSE = (
+    tuple(int.from_bytes(word, "little") for word in (name, name.title(), name.upper()))
+    for name in (b"true", b"false")
+)
+# No UTF-8 byte is 0xFF, so the key of a long value can never be that of a short one.
+_LONG = -(1 << 56)
+
+
+class Vocabulary:
+    """Gives each distinct text a code. Code 0 is the empty text, and `ABSENT` one that was never seen.
+
+    Codes and embedding rows are only ever appended. With `buckets`, the code is a hash and no text is kept.
+    """
+
+    def __init__(self, name: str, limit: int, buckets: int = 0) -> None:
+        self.name, self.limit, self.buckets = name, limit, buckets
+        self.floor = 1
+        """Every value with this many rows is certain to be here, even if rarer ones were pruned."""
+        self._load(Spans(np.zeros(0, np.uint8), np.zeros(1, np.int64), np.zeros(1, np.int64)))
+        self.counts = np.zeros(len(self), np.int64)
+        self.rows = np.array([MISSING, UNKNOWN], np.int32)
+        """Each code's embedding row, and last, where `ABSENT` points, the unknown row."""
+        self._seen = np.zeros(1, np.int64)
+        self._serials: Longs | None = None
+        self._issued = 0
+
+    def __len__(self) -> int:
+        return self.buckets + 1 if self.buckets else len(self._index)
+
+    @property
+    def table_rows(self) -> int:
+        return max(int(self.rows.max()) + 1, _RESERVED)
+
+    @property
+    def own_rows(self) -> int:
+        """How many values have an embedding row to themselves."""
+        return self.table_rows - _RESERVED
+
+    def values(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._text)]
+        return pa.Array.from_buffers(pa.large_string(), len(self._index), buffers)
+
+    def find(self, spans: Spans) -> Codes:
+        if self.buckets:
+            return _buckets(fingerprints(*spans), self.buckets)
+        return self._code(spans, add=False)
+
+    def add(self, spans: Spans) -> Codes:
+        """Provisional codes, which `settle` turns into final ones once everything has been added."""
+        if self.buckets:
+            return self.find(spans)
+        before = len(self)
+        codes = self._code(spans, add=True)
+        self._seen = with_room(self._seen, len(self))
+        np.add.at(self._seen, codes, 1)
+        if self._serials is not None:
+            self._serials = with_room(self._serials, len(self))
+            self._serials[before : len(self)] = np.arange(self._issued, self._issued + len(self) - before)
+            self._issued += len(self) - before
+            if self._issued >= 2**31:
+                raise InputError(f"Column {self.name!r} has over 2 billion distinct values. Give it --hash.")
+            codes = self._serials[codes].astype(np.int32)
+        if len(self) > self.limit + 1:
+            self._prune()
+        return codes
+
+    def settle(self, provisional: Codes) -> Codes:
+        if self._serials is None:
+            return provisional
+        serials = self._serials[: len(self)]
+        codes = np.minimum(np.searchsorted(serials, provisional), len(self) - 1)
+        return np.where(serials[codes] == provisional, codes, ABSENT).astype(np.int32)
+
+    def tally(self, codes: Codes) -> None:
+        self.counts = with_room(self.counts, len(self))[: len(self)]
+        np.add.at(self.counts, codes[codes != ABSENT], 1)
+
+    def assign_rows(self, min_count: int, max_values: int, merit: Doubles | None = None) -> None:
+        """Give new embedding rows to the frequent values, or if they are too many, to those of most `merit`."""
+        rows = np.full(len(self) + 1, UNKNOWN, np.int32)
+        rows[: len(self.rows) - 1] = self.rows[:-1]
+        waiting = np.flatnonzero((rows == UNKNOWN)[:-1] | (rows == RARE)[:-1])
+        rows[waiting[self.counts[waiting] > 1]] = RARE
+        ready = waiting[self.counts[waiting] >= min_count]
+        ranks = (-self.counts[ready],) if merit is None else (-self.counts[ready], -merit[ready])
+        chosen = ready[np.lexsort(ranks)][: max(max_values - self.own_rows, 0)]
+        rows[chosen] = np.arange(len(chosen)) + self.table_rows
+        self.rows = rows
+
+    def frequencies(self) -> Floats:
+        """How many training rows use each embedding row."""
+        return np.bincount(self.rows[:-1], self.counts, self.table_rows).astype(np.float32)
+
+    def state(self) -> dict[str, Any]:
+        offsets = self._offsets[: len(self._index) + 1]
+        names = {"name": self.name, "limit": self.limit, "buckets": self.buckets, "floor": self.floor}
+        arrays = {
+            "text": self._text[: offsets[-1]],
+            "offsets": offsets,
+            "counts": self.counts,
+            "rows": self.rows,
+        }
+        return names | arrays
+
+    @classmethod
+    def restore(cls, name: str, limit: int, buckets: int, floor: int, **arrays: NDArray[Any]) -> "Vocabulary":
+        vocabulary = cls(name, limit, buckets)
+        text, offsets = arrays["text"].astype(np.uint8), arrays["offsets"].astype(np.int64)
+        if offsets[0] != 0 or offsets[-1] != len(text) or (np.diff(offsets) < 0).any():
+            raise ValueError(f"the values of {name!r} are out of order")
+        vocabulary._load(Spans(text, offsets[:-1], offsets[1:]))
+        vocabulary.floor, vocabulary.counts, vocabulary.rows = (
+            floor,
+            arrays["counts"],
+            arrays["rows"].astype(np.int32),
+        )
+        if (
+            not len(vocabulary) == len(vocabulary.counts) == len(vocabulary.rows) - 1
+            or vocabulary.rows.min() < 0
+        ):
+            raise ValueError(f"the values of {name!r} do not match their rows")
+        return vocabulary
+
+    def _load(self, spans: Spans) -> None:
+        self._index = KeyIndex()
+        self._text, self._offsets = np.zeros(0, np.uint8), np.zeros(1, np.int64)
+        data = spans.data.view()
+        data.flags.writeable = False
+        self._code(spans._replace(data=data), add=True)
+
+    def _code(self, spans: Spans, add: bool) -> Codes:
+        index = self._index
+        if add:
+            index.reserve(len(spans.starts))
+            self._text = with_room(
+                self._text, int(self._offsets[index.size] + (spans.ends - spans.starts).sum())
+            )
+            self._offsets = with_room(self._offsets, index.size + len(spans.starts) + 1)
+        keys = fingerprints(*spans)
+        codes, index.size = _code(
+            index.slots, index.store, index.size, self._text, self._offsets, keys, *spans, add
+        )
+        return codes
+
+    def _prune(self) -> None:
+        """Forget the rarer half. Codes already handed out stay valid as serial numbers."""
+        if self._serials is None:
+            self._serials, self._issued = np.arange(len(self)), len(self)
+        threshold = pruning_threshold(self._seen[1 : len(self)], self.limit // 2)
+        kept = np.flatnonzero((self._seen[: len(self)] > threshold) | (np.arange(len(self)) == 0))
+        self.floor += threshold
+        self._seen, self._serials = self._seen[kept], self._serials[kept]
+        self._load(Spans(self._text, self._offsets[kept], self._offsets[kept + 1]))
+
+
+@kernel
+def fingerprints(data: Bytes, starts: Longs, ends: Longs) -> Longs:
+    """Up to 8 bytes are their own key, and longer texts get a hash. The empty text is 0."""
+    keys = np.empty(len(starts), np.int64)
+    for row in range(len(starts)):
+        start, end = starts[row], ends[row]
+        key = _word(data, start, min(end, start + 8))
+        if end - start > 8:
+            for at in range(start + 8, end, 8):
+                key = mix(key) ^ _word(data, at, min(end, at + 8))
+            key = mix(key) | _LONG
+        elif key == _TRUE[1] or key == _TRUE[2]:  # Each tool spells a boolean its own way.
+            key = _TRUE[0]
+        elif key == _FALSE[1] or key == _FALSE[2]:
+            key = _FALSE[0]
+        keys[row] = key
+    return keys
+
+
+@inline
+def _word(data: Bytes, start: Any, end: Any) -> Any:
+    word = np.int64(0)
+    for at in range(np.uint64(end - start)):
+        word |= np.int64(data[np.uint64(start) + at]) << np.int64(8 * at)
+    return word
+
+
+@inline
+def _same(text: Bytes, first: Any, last: Any, data: Bytes, start: Any, end: Any) -> Any:
+    difference = (last - first) ^ (end - start)
+    for at in range(np.uint64(min(last - first, end - start))):
+        difference |= np.int64(text[np.uint64(first) + at] ^ data[np.uint64(start) + at])
+    return difference == 0
+
+
+@kernel
+def _code(
+    slots: Codes, store: Longs, size: int, text: Bytes, offsets: Longs,
+    keys: Longs, data: Bytes, starts: Longs, ends: Longs, add: bool,
+) -> tuple[Codes, int]:  # fmt: skip
+    codes = np.empty(len(keys), np.int32)
+    for row in range(len(keys)):
+        look_ahead(slots, store, keys, row)
+        key, start, end = keys[row], starts[row], ends[row]
+        at = probe(slots, store, key)
+        while end - start > 8 and slots[at] != ABSENT:
+            if _same(text, offsets[slots[at]], offsets[slots[at] + 1], data, start, end):
+                break
+            key = (key + 1) | _LONG  # Two texts share a hash, so this one moves on to another key.
+            at = probe(slots, store, key)
+        if add and slots[at] == ABSENT:
+            slots[at], store[size] = size, key
+            for byte in range(end - start):
+                text[offsets[size] + byte] = data[start + byte]
+            offsets[size + 1] = offsets[size] + end - start
+            size += 1
+        codes[row] = slots[at]
+    return codes, size
+
+
+@kernel
+def _buckets(keys: Longs, buckets: int) -> Codes:
+    codes = np.zeros(len(keys), np.int32)
+    for row in range(len(keys)):
+        if keys[row]:
+            codes[row] = 1 + mix(keys[row]) % buckets
+    return codes

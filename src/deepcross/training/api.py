@@ -1,0 +1,235 @@
+"""`train`: from a raw log to a calibrated model."""
+
+import logging
+import math
+import tempfile
+import time
+from concurrent.futures import Executor
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+
+from deepcross.analysis.evaluation import evaluate_scores
+from deepcross.config import Config, Settings, resolve
+from deepcross.data.labels import LabelSurvey
+from deepcross.data.source import Data
+from deepcross.data.survey import survey
+from deepcross.errors import InputError
+from deepcross.features.counts import class_mass
+from deepcross.features.encoder import Encoder
+from deepcross.model.calibration import Calibration, calibrate
+from deepcross.model.lanes import lane_count, lanes
+from deepcross.model.model import Description, Model
+from deepcross.model.scorer import Scorer, build_network, plan_parts
+from deepcross.model.summary import Summary
+from deepcross.training import leaks, plan
+from deepcross.training.cache import RowCache
+from deepcross.training.fate import holdout_draw, sample_draw
+from deepcross.training.fold_in import fold_in
+from deepcross.training.hardware import find_device
+from deepcross.training.holdout import MAX_VALID_ROWS, event_time, hold_out
+from deepcross.training.loop import Validation, fit
+from deepcross.training.prepare import Preparation, given_crosses
+from deepcross.training.progress import Progress
+from deepcross.training.reading import Reader
+from deepcross.training.spool import Selection
+from deepcross.training.step import Stepper, needs_whole_batches
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    data: Data,
+    *,
+    label: str | None = None,
+    valid: Data | None = None,
+    config: Config = None,
+    progress: bool = True,
+    **settings: object,
+) -> Model:
+    """Train a model on a raw click log.
+
+    Args:
+        data: a path or glob, a list of them, any Arrow-compatible frame, or a list of rows as dicts.
+        label: the column to predict.
+        valid: rows for early stopping and calibration. Without them some of `data` is held out, and learned
+            from at the end.
+        config: a TOML file, or the same sections as a mapping.
+        progress: report progress on standard error.
+        settings: any key of the settings, such as `network="dcn-v2"` or `epochs=3`. They override `config`.
+
+    Raises:
+        InputError: the data or the settings cannot be used. The message says where, and what to do.
+    """
+    resolved = resolve(config, {"label": label, **settings})
+    if valid is not None and (resolved.training.holdout is not None or resolved.training.split_by):
+        raise InputError(
+            "holdout and split_by choose validation rows, so leave them out when giving --valid."
+        )
+    with torch.random.fork_rng(devices=[]), tempfile.TemporaryDirectory(prefix="deepcross-") as folder:
+        build_network(resolved.network, [16], 1)  # A mistake here should not wait for a long read.
+        with lanes(lane_count()) as pool:
+            return _Job(resolved, Path(folder), pool, Progress(progress)).run(data, valid)
+
+
+class _Job:
+    def __init__(self, settings: Settings, folder: Path, pool: Executor, progress: Progress) -> None:
+        self.settings, self.folder, self.pool, self.progress = settings, folder, pool, progress
+        self.device = find_device(settings.training.device)
+        self.warnings: list[str] = []
+        self.started = time.perf_counter()
+
+    def warn(self, message: str) -> None:
+        log.warning(message)
+        self.warnings.append(message)
+
+    def run(self, data: Data, valid_data: Data | None) -> Model:
+        self.read(data, valid_data)
+        self.prepare()
+        return self.learn(fold_in_valid=valid_data is None)
+
+    def read(self, data: Data, valid_data: Data | None) -> None:
+        settings, training = self.settings, self.settings.training
+        found = survey(data, settings)
+        self.roles, self.labels = found.roles, found.labels
+        for role in self.roles:
+            if role.kind == "ignore" and role.reason != "given":
+                self.progress.note(f"leaving out {role.column!r}: {role.reason}")
+        self.encoder = Encoder.for_roles(self.roles, settings.features)
+        self.named = given_crosses(self.encoder, settings.features.crosses)
+        clock = event_time(found.sample, self.roles, training.split_by) if valid_data is None else None
+        reader = Reader(self.encoder, training.seed, self.pool.map, self.progress)
+        spool = reader.training(
+            found, LabelSurvey(settings.target, self.labels), clock, self.folder / "train"
+        )
+        self.rows = spool.rows
+        spelling = found.source.spelling
+        reading = msgspec.structs.replace(
+            settings.reading, decimal=spelling.decimal, date_order=spelling.date_order
+        )
+        self.settings = msgspec.structs.replace(settings, reading=reading)
+        if valid_data is None:
+            chosen = training.split_by not in (None, "random")
+            self.train, self.valid, self.split = hold_out(spool, training.holdout, clock, chosen)
+        else:
+            valid_spool, source = reader.validation(valid_data, reading, self.labels, self.folder / "valid")
+            self.train, self.valid = Selection(spool), Selection(valid_spool)
+            self.split = f"{valid_spool.rows:,} rows given"
+            if valid_data is data or any(map(found.source.holds_file, source.files)):
+                self.warn(
+                    "The validation data is also training data, so its metrics and early stopping mean little."
+                )
+        self.progress.note(f"read {self.rows:,} rows; validation: {self.split}")
+
+    def prepare(self) -> None:
+        self.prepared = prepared = Preparation(
+            self.encoder, self.train, len(self.labels.classes), self.settings, self.pool.map
+        )
+        sample = prepared.learn_statistics()
+        keys = {feature.name: feature.column for feature in self.encoder.features if feature.key()}
+        start = sample.take(np.arange(min(sample.size, leaks.ROWS)))
+        for column in dict.fromkeys(
+            keys[key] for key in leaks.leaking_keys(prepared.observe(start, list(keys)))
+        ):
+            self.warn(
+                f"Column {column!r} alone predicts the label almost perfectly. "
+                f"If it is not known before the click, leave it out with --ignore {column}."
+            )
+        if prepared.set_aside:
+            self.progress.note(
+                f"{prepared.set_aside:,} rows chose ids by their clicks, so the network skips them"
+            )
+        self.checked, valid_sample = None, None
+        if self.valid and sum(b.outcomes.weighted(1)[1].sum() for b in self.valid.blocks(())) > 0:
+            rows = self.valid.count()
+            self.checked = self.valid.where(lambda block: sample_draw(block.fate) < 2 * MAX_VALID_ROWS / rows)
+            valid_sample = prepared.sample(self.valid, rows)
+        self.crosses = (
+            prepared.count(self.named, sample, valid_sample) if self.settings.features.counts else []
+        )
+
+    def learn(self, fold_in_valid: bool) -> Model:
+        settings, training, target, prepared = (
+            self.settings,
+            self.settings.training,
+            self.settings.target,
+            self.prepared,
+        )
+        cache = prepared.training_cache(self.folder / "rows.arrow")
+        if not cache.weight:
+            raise InputError("No rows are left to train on. Give more rows, or raise --downsample.")
+        stops_early = training.early_stopping and self.checked is not None
+        schedule = plan.make_plan(cache.rows, training, self.device, stops_early)
+        # The network learns the odds among the negatives that it sees. This restores those of the whole log.
+        correction = math.log(target.negative_rate * target.downsample)
+        calibration = plain = Calibration((correction,) * self.labels.outputs)
+
+        torch.default_generator.manual_seed(training.seed)
+        scorer = Scorer(
+            self.encoder, plan_parts(self.encoder, settings.network), settings.network, self.labels.outputs
+        )
+        scorer.initialise(plan.SPREAD)
+        odds = torch.tensor(prepared.prior).log()
+        scorer.get_parameter("network.bias").data.copy_(
+            odds[1:] - odds[0] - correction if len(odds) == 2 else odds
+        )
+        scorer.move(self.device)
+
+        validation = None
+        if self.checked:
+            examples = prepared.examples(self.checked.blocks(), target.negative_rate)
+            validation = Validation(RowCache(self.folder / "valid.arrow", examples), plain, self.pool)
+        count = (
+            1
+            if needs_whole_batches(scorer)
+            else max(min(lane_count(), schedule.batch_size // plan.LANE_ROWS), 1)
+        )
+        with lanes(count) as pool:
+            frequencies = {
+                vocabulary.name: vocabulary.frequencies() for vocabulary in self.encoder.vocabularies()
+            }
+            stepper = Stepper(scorer, frequencies, training, schedule, pool, count)
+            run = fit(stepper, cache, validation, schedule, stops_early, training.seed, self.progress)
+            if fold_in_valid and self.valid:
+                stepper = fold_in(
+                    stepper, prepared, self.valid, cache.weight / cache.rows, self.folder, self.progress
+                )
+        scorer.move("cpu")
+
+        metrics = None
+        if run.scores:
+            logits, label, weight = run.scores
+            if training.calibrate:
+                calibration = calibrate(
+                    plain, logits, class_mass(label, weight, len(self.labels.classes))[:, 1:]
+                )
+            metrics = evaluate_scores(calibration.probabilities(logits), label, weight)
+        summary = Summary(
+            network=settings.network.name,
+            rows=self.rows,
+            validation=self.split,
+            crosses=["*".join(cross) for cross in self.crosses],
+            batch_size=schedule.batch_size,
+            precision="bfloat16" if schedule.bfloat16 else "float32",
+            dense_parameters=sum(parameter.numel() for parameter in scorer.parameters()),
+            table_rows=sum(part.rows for part in scorer.parts),
+            history=run.history,
+            best_epoch=run.best_epoch,
+            calibrated=calibration != plain,
+            metrics=metrics,
+            warnings=self.warnings,
+            rows_per_second=run.rows_per_second,
+            seconds=time.perf_counter() - self.started,
+        )
+        description = Description(
+            settings=settings,
+            roles=self.roles,
+            labels=self.labels,
+            calibration=calibration,
+            summary=summary,
+            encoder=self.encoder,
+            optimizer=stepper.state(),
+        )
+        return Model(description, scorer)

@@ -1,0 +1,25 @@
+"""Which device and precision a run uses."""
+
+import re
+
+import torch
+
+from deepcross.errors import InputError
+
+
+def find_device(name: str) -> torch.device:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise InputError(f"The device must be cpu, cuda or cuda:N, not {name!r}.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu."
+        )
+    return device
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulated, it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())

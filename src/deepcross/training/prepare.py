@@ -1,0 +1,189 @@
+"""From the spool to what the loop needs: statistics, crosses, counts and encoded rows."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from deepcross.config import Settings
+from deepcross.data.batch import match_name
+from deepcross.errors import InputError
+from deepcross.features.category import Category
+from deepcross.features.counts import Counts, Cross, Map, Observed, class_mass
+from deepcross.features.encoder import Encoder
+from deepcross.features.search import search_crosses
+from deepcross.features.tags import Bag, unpack
+from deepcross.features.vocabulary import Vocabulary
+from deepcross.kernels import Doubles, Mask
+from deepcross.training import plan
+from deepcross.training.cache import Examples, RowCache
+from deepcross.training.fate import FOLDS, fold, sample_draw
+from deepcross.training.spool import Block, Selection, join
+
+_SAMPLE_ROWS = 150_000
+_SAMPLE_CELLS = 10_000_000
+_PIECE_ROWS = 8192
+
+
+def given_crosses(encoder: Encoder, named: Iterable[str]) -> list[Cross]:
+    keys = [key.name for key in encoder.keys()]
+
+    def key(name: str) -> str:
+        # A text, a set of tags or a time is crossed through its first key.
+        first = {feature.column: feature.name for feature in reversed(encoder.features) if feature.key()}
+        name = match_name(name.strip(), list(dict.fromkeys([*keys, *first])), "For crosses, the data")
+        return name if name in keys else first[name]
+
+    crosses = [tuple(map(key, cross.split("*"))) for cross in named]
+    if bad := [cross for cross in crosses if len(set(cross)) < max(len(cross), 2)]:
+        raise InputError(
+            f"A cross joins two or more different columns with '*', unlike {'*'.join(bad[0])!r}."
+        )
+    return crosses
+
+
+@dataclass
+class Preparation:
+    """Everything here is learned from `train` alone."""
+
+    encoder: Encoder
+    train: Selection
+    classes: int
+    settings: Settings
+    each: Map
+    rows: int = 0
+    weight_unit: float = 1.0
+    """The mean of the user's weights. Counts divide by it, so that the weights' scale does not matter."""
+    prior: list[float] = field(default_factory=list)
+    set_aside: int = 0
+    """Rows that chose ids by their clicks. Training on them would leak their labels."""
+
+    def learn_statistics(self) -> Block:
+        """Fit the features, and return the random sample of training rows that served for that."""
+        mass, weights = np.zeros(self.classes), 0.0
+        for block in self.train.blocks():
+            self.tally(block)
+            self.rows += block.size
+            weights += float(block.outcomes.weight.sum(dtype=np.float64))
+            mass += self.observe(block, []).mass[:, 1:].sum(0, dtype=np.float64)
+        if (mass > 0).sum() < 2:
+            raise InputError(
+                "The training rows have weight in only one class. Give more rows, or keep them all with --holdout 0."
+            )
+        self.weight_unit = weights / self.rows
+        self.prior = (
+            np.maximum(mass / mass.sum(), 1e-6) / np.maximum(mass / mass.sum(), 1e-6).sum()
+        ).tolist()
+        sample = self.sample(self.train, self.rows)
+        list(self.each(lambda feature: feature.fit(sample.parsed[feature.name]), self.encoder.features))
+        self.assign_rows(self._clicks())
+        return sample
+
+    def tally(self, block: Block) -> None:
+        for feature in self.encoder.features:
+            feature.tally(block.parsed[feature.name])
+
+    def assign_rows(self, clicks: dict[str, Doubles]) -> None:
+        for vocabulary in self.encoder.vocabularies():
+            vocabulary.assign_rows(
+                self._min_count(), self.settings.features.max_values, clicks.get(vocabulary.name)
+            )
+
+    def sample(self, selection: Selection, rows: int) -> Block:
+        """Some of the `rows` rows, in random order."""
+        share = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // len(self.encoder.features), 10_000)) / rows
+        sample = join(selection.where(lambda block: sample_draw(block.fate) < share).blocks())
+        return sample.take(np.argsort(sample_draw(sample.fate), kind="stable"))
+
+    def observe(self, block: Block, keys: list[str]) -> Observed:
+        label, weight = block.outcomes.weighted(self.settings.target.negative_rate)
+        mass = class_mass(label, weight / np.float32(self.weight_unit), self.classes)
+        return Observed(self.encoder.codes(block.parsed, keys), mass)
+
+    def observations(
+        self, selection: Selection, keys: list[str], folds: Iterable[int] = range(FOLDS)
+    ) -> Iterator[Observed]:
+        return (self.observe(block, keys) for block in selection.blocks(keys, folds))
+
+    def count(self, named: list[Cross], sample: Block, valid_sample: Block | None) -> list[Cross]:
+        """Choose the crosses and build the count tables. Returns what is counted beyond the single columns."""
+        features, keys = self.settings.features, self.encoder.keys()
+        singles = [(key.name,) for key in keys if key.always]
+        names = [key.name for key in keys]
+        if valid_sample is None:
+            fifth = np.arange(sample.size) % 5 == 0
+            sample, valid_sample = sample.where(~fifth), sample.where(fifth)
+        seen = (self.observe(block, names) for block in (sample, valid_sample))
+        crosses = named + search_crosses(
+            *seen, keys, singles + named, self.prior, features.max_crosses, self.each
+        )
+        if singles or crosses:
+            counts = Counts.empty(singles + crosses, {key.name: key.floor for key in keys}, self.prior)
+            counts.build(
+                lambda: self.observations(self.train, counts.keys),
+                self.rows,
+                features.count_memory_mb,
+                self.each,
+            )
+            self.encoder.counts = counts
+        return crosses
+
+    def training_cache(self, path: Path) -> RowCache:
+        """Each fold is encoded with the counts of the other folds, so that no row sees its own label."""
+        counts = self.encoder.counts
+
+        def parts() -> Iterator[Examples]:
+            for at in range(1 if self.set_aside else 0, FOLDS):
+                own = self.observations(self.train, counts.keys, [at]) if counts else ()
+                with counts.without(own, self.each) if counts else nullcontext():
+                    yield from self.examples(self.train.where(self.sampled).blocks(None, [at]), 1.0)
+
+        return RowCache(path, parts())
+
+    def examples(self, blocks: Iterable[Block], negative_rate: float) -> Iterator[Examples]:
+        for block in blocks:
+            size = min(_PIECE_ROWS, -(-block.size // 2))
+            label, weight = block.outcomes.weighted(negative_rate)
+            starts = range(0, block.size, size)
+            pieces = self.each(self.encoder.encode, [block.parsed.slice(start, size) for start in starts])
+            for start, rows in zip(starts, pieces, strict=True):
+                yield Examples(rows, label[start : start + size], weight[start : start + size])
+
+    def sampled(self, block: Block) -> Mask:
+        """The rows that the network trains on. Counts and validation use every negative."""
+        return (block.outcomes.label > 0) | (sample_draw(block.fate) < self.settings.target.downsample)
+
+    def _min_count(self) -> int:
+        return self.settings.features.min_count or plan.min_count(self.rows)
+
+    def _clicks(self) -> dict[str, Doubles]:
+        """The clicks of each value in the first fold, for the vocabularies that are capped by clicks."""
+        features = self.settings.features
+
+        def over_cap(vocabulary: Vocabulary) -> bool:
+            return bool((vocabulary.counts[1:] >= self._min_count()).sum() > features.max_values)
+
+        capped = [
+            f
+            for f in self.encoder.features
+            if isinstance(f, Category | Bag) and f.inputs() and over_cap(f.vocabulary)
+        ]
+        if features.cap_by == "frequency" or not capped:
+            return {}
+        if self.classes > 2:
+            raise InputError("cap_by = 'clicks' needs a label with two classes.")
+        clicks = {feature.vocabulary.name: np.zeros(len(feature.vocabulary) + 1) for feature in capped}
+        for block in self.train.where(lambda block: fold(block.fate) == 0).blocks(None, [0]):
+            self.set_aside += block.size
+            clicked = self.observe(block, []).mass[:, 2]
+            for feature in capped:
+                parsed = block.parsed[feature.name]
+                offsets, codes = (
+                    unpack(parsed)
+                    if isinstance(feature, Bag)
+                    else (np.arange(block.size + 1), parsed.to_numpy())
+                )
+                np.add.at(clicks[feature.vocabulary.name], codes, np.repeat(clicked, np.diff(offsets)))
+        return clicks

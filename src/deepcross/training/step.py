@@ -1,0 +1,132 @@
+"""One training step: gather, the dense network under autograd, then the two updates."""
+
+import copy
+import math
+from concurrent.futures import Executor
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepcross.config import Training
+from deepcross.kernels import Floats
+from deepcross.model.scorer import Scorer
+from deepcross.nn import dropout
+from deepcross.training.cache import Examples
+from deepcross.training.dense import DenseOptimizer, flatten
+from deepcross.training.plan import Plan
+from deepcross.training.sparse import TableOptimizer
+
+
+def needs_whole_batches(scorer: Scorer) -> bool:
+    return scorer.device.type != "cpu" or any(isinstance(m, nn.BatchNorm1d) for m in scorer.modules())
+
+
+class Stepper:
+    """Each lane takes a slice of the batch, and then a share of the parameters to update."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        frequencies: dict[str, Floats],
+        settings: Training,
+        plan: Plan,
+        pool: Executor,
+        lanes: int,
+    ) -> None:
+        self.scorer, self.plan, self._pool, self._lanes = scorer.train(), plan, pool, lanes
+        self._settings, self.steps, self._rows_only = settings, 0, False
+        # A twin for validation, which reads the averaged weights.
+        self._twin = copy.deepcopy(scorer, {id(scorer.table): scorer.table}).eval()
+        self._twin_weights, _ = flatten(self._twin)
+        self.dense = DenseOptimizer(scorer, settings, plan.learning_rate, lanes)
+        self.sparse = TableOptimizer(
+            scorer.table, frequencies, settings, plan.row_learning_rate, plan.batch_size
+        )
+        self._gradient = torch.empty(0)
+        self._generators = [
+            torch.Generator(scorer.device).manual_seed(settings.seed * 64 + lane) for lane in range(lanes)
+        ]
+
+    def step(self, batch: Examples, unit: float) -> Tensor:
+        """Learn from a batch whose rows weigh `unit` on average, and return its summed loss."""
+        self.steps += 1
+        size = batch.rows.size
+        if len(self._gradient) != size:
+            self._gradient = torch.empty(size, self.scorer.gathered_width, device=self.scorer.device)
+        share = math.ceil(size / self._lanes) if size >= 2 * self._lanes else size
+        active = math.ceil(size / share)
+
+        def learn(lane: int) -> Tensor:
+            span = lane * share, (lane + 1) * share
+            return self._backward(lane, batch.slice(*span), unit, self._gradient[slice(*span)])
+
+        def update(lane: int) -> None:
+            if not self._rows_only:
+                self.dense.update(self.steps, lane, active)
+            self.sparse.update(batch.rows, self._gradient, self.steps, lane, self._lanes)
+
+        losses = list(self._pool.map(learn, range(active)))
+        self.dense.clip(active)
+        list(self._pool.map(update, range(self._lanes)))
+        return sum(losses[1:], losses[0])
+
+    def _backward(self, lane: int, part: Examples, unit: float, out: Tensor) -> Tensor:
+        scorer, device = self.scorer, self.scorer.device
+        dropout.generator.set(self._generators[lane])
+        label, weight = (torch.from_numpy(values).to(device) for values in (part.label, part.weight / unit))
+
+        def criterion(logits: Tensor) -> Tensor:
+            if scorer.outputs == 1:
+                return functional.binary_cross_entropy_with_logits(logits.view(-1), label, weight)
+            return (functional.cross_entropy(logits, label.long(), reduction="none") * weight).mean()
+
+        gathered, positions = scorer.gather(part.rows)
+        gathered = (gathered.bfloat16() if self.plan.bfloat16 else gathered).requires_grad_()
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.plan.bfloat16):
+            x0 = scorer.stem(gathered, positions)
+            own_loss = getattr(scorer.network, "loss", None)
+            loss = own_loss(x0, criterion) if own_loss else criterion(scorer.network(x0))
+        # Over the full batch size, so that a short last batch takes a short step.
+        portion = torch.full_like(loss, len(label) / self.plan.batch_size)
+        gradient, *dense = torch.autograd.grad(loss, [gathered, *self.dense.parameters], portion)
+        out.copy_(gradient)
+        self.dense.receive(lane, dense)
+        return loss.detach() * len(label)
+
+    def averaged(self) -> Scorer:
+        """A scorer with the weights to use now. It is valid until the next step."""
+        self._twin_weights.copy_(self.dense.average)
+        for ours, theirs in zip(self._twin.buffers(), self.scorer.buffers(), strict=True):
+            ours.copy_(theirs)
+        self._twin.table = self.sparse.averaged(self.steps)
+        return self._twin
+
+    def grow(self, frequencies: dict[str, Floats]) -> None:
+        """Lengthen the table to the grown vocabularies, and from now on train only its rows.
+
+        With no rows left to validate on, the dense weights stay as they were chosen and calibrated.
+        """
+        old, self._rows_only = self.sparse, True
+        self.scorer.eval().grow({name: len(rows) for name, rows in frequencies.items()})
+        settings = msgspec.structs.replace(self._settings, weight_averaging=False)
+        self.sparse = TableOptimizer(
+            self.scorer.table, frequencies, settings, self.plan.row_learning_rate, self.plan.batch_size
+        )
+        for before, after in zip(old.shelves, self.sparse.shelves, strict=True):
+            after.inherit(before)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """What the optimisers have learned about the gradients."""
+        tensors = {
+            "steps": torch.tensor([self.steps]),
+            "dense.first": self.dense.first,
+            "dense.second": self.dense.second,
+        }
+        for optimizer in self.sparse.shelves:
+            tensors |= {
+                f"{optimizer.shelf.name}.{name}": tensor for name, tensor in optimizer.learned().items()
+            }
+        return {name: tensor.cpu().contiguous().numpy() for name, tensor in tensors.items()}
