@@ -47,9 +47,7 @@ def lightgbm(texts: list[str], seed: int, train: tuple, valid: tuple, test: pd.D
         for frame in (train[0], valid[0], test):
             frame[column] = frame[column].astype("category")
     model = LGBMClassifier(n_estimators=5000, learning_rate=0.05, random_state=seed, verbose=-1)
-    return model.fit(*train, eval_set=[valid], callbacks=[early_stopping(100, verbose=False)]).predict_proba(
-        test
-    )
+    return model.fit(*train, eval_set=[valid], callbacks=[early_stopping(100, verbose=False)]).predict_proba(test)
 
 
 PEERS = {"catboost": catboost, "lightgbm": lightgbm}
@@ -59,9 +57,7 @@ if __name__ == "__main__":
     parser.add_argument("peer", choices=PEERS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--text", nargs="*", default=[], help="CatBoost reads these as text, not as categories"
-    )
+    parser.add_argument("--text", nargs="*", default=[], help="CatBoost reads these as text, not as categories")
     args = parser.parse_args()
     train, valid, (test, label) = (read(args.folder, split) for split in ("train", "valid", "test"))
     scores = PEERS[args.peer](args.text, args.seed, train, valid, test)

@@ -35,16 +35,14 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 class Reading(Section, frozen=True):
     """How text files are read"""
 
-    separator: Annotated[str | None, about("the character between cells, or 'tab'; found if not given")] = (
-        None
-    )
+    separator: Annotated[str | None, about("the character between cells, or 'tab'; found if not given")] = None
     encoding: Annotated[str, about("the text encoding")] = "utf-8"
     columns: Annotated[Names, about("the column names of a file without a header")] = ()
     format: Annotated[Literal["criteo"] | None, about("Criteo's own files, which have no header")] = None
     decimal: Annotated[Literal[".", ","] | None, about("the decimal mark, if a file leaves it open")] = None
-    date_order: Annotated[
-        Literal["dmy", "mdy"] | None, about("how to read 01/02/2024, if a file leaves it open")
-    ] = None
+    date_order: Annotated[Literal["dmy", "mdy"] | None, about("how to read 01/02/2024, if a file leaves it open")] = (
+        None
+    )
 
 
 class Target(Section, frozen=True):
@@ -85,9 +83,7 @@ class Features(Section, frozen=True):
     ] = "auto"
     min_count: Annotated[Count | None, about("the rows that a value needs for its own embedding")] = None
     max_values: Annotated[Count, about("the most embeddings in a column")] = 1_000_000
-    cap_by: Annotated[Literal["frequency", "clicks"], about("which values stay within that cap")] = (
-        "frequency"
-    )
+    cap_by: Annotated[Literal["frequency", "clicks"], about("which values stay within that cap")] = "frequency"
     max_tracked: Annotated[Count, about("the most distinct values remembered in a column")] = 4_000_000
     hash: Annotated[Names, about("categories or tags to hash instead of keeping a vocabulary")] = ()
     hash_buckets: Annotated[Count, about("the buckets of each hashed column")] = 262_144
@@ -113,9 +109,7 @@ class Network(Section, frozen=True):
     rank: Annotated[Count | None, about("dcn-v2: the rank of the cross layers")] = None
     experts: Annotated[Count | None, about("dcn-v2: low-rank experts in each cross layer")] = None
     exponential_layers: Annotated[Natural | None, about("fcn: layers of the exponential branch")] = None
-    residual_units: Annotated[tuple[Count, ...] | None, about("deep-crossing: the units' inner widths")] = (
-        None
-    )
+    residual_units: Annotated[tuple[Count, ...] | None, about("deep-crossing: the units' inner widths")] = None
     inner_relu: Annotated[bool | None, about("deep-crossing: a ReLU before each addition")] = None
 
     def options(self) -> dict[str, Any]:
@@ -254,15 +248,11 @@ def _check_combinations(settings: Settings) -> None:
     target, features = settings.target, settings.features
     conflicts = {
         "crosses are counted, so they need counts = true": features.crosses and not features.counts,
-        "format names the columns itself, so leave out columns": (
-            settings.reading.format and settings.reading.columns
-        ),
+        "format names the columns itself, so leave out columns": (settings.reading.format and settings.reading.columns),
         "with impressions the label is a click count, so leave out positive, classes and downsample": (
             target.impressions and (target.positive or target.classes or target.downsample < 1)
         ),
-        "positive is for two classes and classes for more, so give one of them": (
-            target.positive and target.classes
-        ),
+        "positive is for two classes and classes for more, so give one of them": (target.positive and target.classes),
         "max_tracked cannot be below max_values": features.max_tracked < features.max_values,
     }
     for message, conflict in conflicts.items():

@@ -79,9 +79,7 @@ def test_several_classes_match_scikit_learn(seed: int) -> None:
     probability, label = rng.dirichlet(np.ones(4), 200), rng.integers(3, size=200)
     weight, classes = random_scores(seed).weight, range(4)
     prior = np.tile(np.bincount(label, weight, 4) / weight.sum(), (200, 1))
-    loss, prior_loss = (
-        sk.log_loss(label, p, sample_weight=weight, labels=classes) for p in (probability, prior)
-    )
+    loss, prior_loss = (sk.log_loss(label, p, sample_weight=weight, labels=classes) for p in (probability, prior))
     guess = probability.argmax(axis=1)
 
     result = evaluate_scores(probability, label.astype(np.float32) if seed % 2 else label, weight)

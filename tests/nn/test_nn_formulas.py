@@ -36,9 +36,7 @@ def check(module, formula, width=WIDTH, method=None):
     actual, expected = (method or module)(x), formula(module, x)
     assert_close(actual, expected)
     sources, direction = [x, *module.parameters()], torch.randn_like(expected)
-    assert_close(
-        torch.autograd.grad(actual, sources, direction), torch.autograd.grad(expected, sources, direction)
-    )
+    assert_close(torch.autograd.grad(actual, sources, direction), torch.autograd.grad(expected, sources, direction))
 
 
 def normalise(x, dim, norm):

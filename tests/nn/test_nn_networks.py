@@ -123,9 +123,7 @@ def test_experts_default_to_a_quarter_of_the_width(width, rank):
 def test_options_are_named_keywords_with_defaults(network):
     width, outputs, *options = inspect.signature(network).parameters.values()
     assert (width.name, outputs.name, outputs.default) == ("width", "outputs", 1)
-    assert all(
-        option.kind is option.KEYWORD_ONLY and option.default is not option.empty for option in options
-    )
+    assert all(option.kind is option.KEYWORD_ONLY and option.default is not option.empty for option in options)
 
 
 @pytest.mark.parametrize(

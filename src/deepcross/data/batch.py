@@ -37,9 +37,7 @@ class Batch:
 
     def slice(self, start: int, rows: int) -> "Batch":
         columns = {name: cells.slice(start, rows) for name, cells in self.columns.items()}
-        return replace(
-            self, columns=columns, numbers=self.numbers[start : start + rows], start=self.start + start
-        )
+        return replace(self, columns=columns, numbers=self.numbers[start : start + rows], start=self.start + start)
 
     def place(self, index: int, column: str) -> str:
         return f"{self.origin}, row {self.numbers[index]}, column {column!r}"

@@ -105,9 +105,7 @@ def holds(text: pa.Array, character: bytes) -> bool:
         return False
     _, offset_buffer, data_buffer = text.buffers()
     offsets = _view(offset_buffer, np.int32)
-    return character in bytes(
-        memoryview(data_buffer or b"")[offsets[text.offset] : offsets[text.offset + len(text)]]
-    )
+    return character in bytes(memoryview(data_buffer or b"")[offsets[text.offset] : offsets[text.offset + len(text)]])
 
 
 def true_at(flags: pa.Array) -> Mask:
@@ -135,9 +133,7 @@ def split(cells: pa.Array, delimiter: str) -> tuple[Codes, pa.Array]:
     if not is_list(cells):
         text = trimmed(cells)
         if holds(text, b"["):
-            bare = pc.replace_substring_regex(
-                pc.utf8_trim(text, "[]'\" "), r"""['"]?\s*,\s*['"]?""", delimiter
-            )
+            bare = pc.replace_substring_regex(pc.utf8_trim(text, "[]'\" "), r"""['"]?\s*,\s*['"]?""", delimiter)
             text = pc.if_else(pa.array(matches(text, r"(?s)\[.*\]")), trimmed(bare), text)
         cells = pc.utf8_split_whitespace(text) if delimiter == " " else pc.split_pattern(text, delimiter)
     lengths = pc.list_value_length(cells).fill_null(0).to_numpy()

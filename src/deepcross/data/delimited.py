@@ -36,16 +36,12 @@ def read_delimited(
         check_distinct(header.names, str(path))
         if header.title_lines:
             log.info("%s: the header is in row %d; what is above it is not data", path, header.lines)
-        yield Batch(
-            {name: pa.array([], pa.string()) for name in header.names}, str(path), np.zeros(0, np.int64)
-        )
+        yield Batch({name: pa.array([], pa.string()) for name in header.names}, str(path), np.zeros(0, np.int64))
         if len(head.splitlines()) > header.lines:
             yield from _rows(path, header, reading.encoding)
     except (UnicodeError, pa.ArrowInvalid) as error:
         if "straddl" in str(error):
-            raise InputError(
-                f"{path} has a row over {BLOCK_BYTES >> 20} MB. Look for an unclosed quote."
-            ) from None
+            raise InputError(f"{path} has a row over {BLOCK_BYTES >> 20} MB. Look for an unclosed quote.") from None
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise InputError(
                 f"{path} is not {reading.encoding} text ({error}). Name its encoding, such as --encoding latin-1."

@@ -58,11 +58,7 @@ def _array(cells: Any) -> pa.Array:
 def _text(cell: Any) -> str | None:
     if isinstance(cell, list | tuple | np.ndarray):
         return f"[{', '.join(_text(item) or '' for item in cell)}]"
-    return (
-        None
-        if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT"))
-        else str(cell)
-    )
+    return None if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT")) else str(cell)
 
 
 def _batches(schema: pa.Schema, blocks: Iterable[pa.RecordBatch], origin: str) -> Iterator[Batch]:

@@ -116,9 +116,7 @@ def _given_names(given: tuple[str, ...], targets: Collection[str], width: int, o
     if width == len(unlabelled):
         return unlabelled
     if width not in (len(given), len(given) + 1):
-        raise InputError(
-            f"{origin} has {width} columns, but {len(given)} are named. Check --columns or --format."
-        )
+        raise InputError(f"{origin} has {width} columns, but {len(given)} are named. Check --columns or --format.")
     return list(given)
 
 

@@ -161,9 +161,7 @@ class LabelSurvey:
         if self._target.classes:
             return _tidy(pa.array(self._target.classes))
         ranked = [self._spellings[code] for code, _ in self._rows.most_common()]
-        values = (
-            f"{origin}: the label {self.labels.column!r} has the values {', '.join(map(repr, ranked[:10]))}"
-        )
+        values = f"{origin}: the label {self.labels.column!r} has the values {', '.join(map(repr, ranked[:10]))}"
         if self._target.positive is not None:
             [positive] = _tidy(pa.array([self._target.positive.strip()]))
             others = [word for word in ranked if word.casefold() != positive.casefold()]
@@ -173,9 +171,7 @@ class LabelSurvey:
         usual = {_TRUTH.get(word.casefold()): word for word in reversed(ranked)}
         # A typing slip in a click column must not turn it into a problem of three classes.
         slips = max(3, sum(self._rows.values()) // 1000)
-        counted = [
-            word for word, (_, rows) in zip(ranked, self._rows.most_common(), strict=True) if rows >= slips
-        ]
+        counted = [word for word, (_, rows) in zip(ranked, self._rows.most_common(), strict=True) if rows >= slips]
         real = [word for word in counted if word.casefold() not in _BLANK]
         if 0 in usual and 1 in usual and {word.casefold() for word in real} <= _TRUTH.keys():
             if not {"-1", "0", "1"} <= set(real):
@@ -183,6 +179,4 @@ class LabelSurvey:
         elif len(ranked) > 1 and (len(ranked) == 2 or len(real) == 2):
             raise InputError(f"{values}. Say which one is a click with --positive.")
         named = [word for word in ranked if word.casefold() not in _BLANK] or ranked
-        return sorted(
-            named, key=lambda word: (0, int(word), "") if word.lstrip("-").isdecimal() else (1, 0, word)
-        )
+        return sorted(named, key=lambda word: (0, int(word), "") if word.lstrip("-").isdecimal() else (1, 0, word))

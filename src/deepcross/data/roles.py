@@ -41,12 +41,9 @@ def infer_roles(sample: Sequence[Batch], given: Roles, reserved: dict[str, str])
     for kind, columns in msgspec.structs.asdict(given).items():
         for name in (match_name(column, names, sample[0].origin) for column in columns):
             if kinds.setdefault(name, kind) != kind:
-                raise InputError(
-                    f"Column {name!r} cannot be both {kinds[name]} and {kind}. Give it one role."
-                )
+                raise InputError(f"Column {name!r} cannot be both {kinds[name]} and {kind}. Give it one role.")
     return [
-        Role(name, kinds[name], "given") if name in reserved else _role(name, sample, kinds.get(name))
-        for name in names
+        Role(name, kinds[name], "given") if name in reserved else _role(name, sample, kinds.get(name)) for name in names
     ]
 
 
@@ -57,9 +54,7 @@ def _role(name: str, sample: Sequence[Batch], kind: str | None) -> Role:
         column = _Column(name, [plain(batch.columns[name]) for batch in sample], sample[-1].spelling)
     except CellError:
         if kind:
-            raise InputError(
-                f"Column {name!r} holds {sample[0].columns[name].type}, which cannot be {kind}."
-            ) from None
+            raise InputError(f"Column {name!r} holds {sample[0].columns[name].type}, which cannot be {kind}.") from None
         return Role(name, "ignore", f"{sample[0].columns[name].type} is not a supported type")
     return column.as_given(kind) if kind else column.infer()
 
@@ -70,9 +65,7 @@ class _Column:
     def __init__(self, name: str, parts: list[pa.Array], spelling: Spelling) -> None:
         self.name = name
         # An ambiguous number or date is still a number or a date. Reading it for real asks for the flag.
-        self.spelling = replace(
-            spelling, decimal=spelling.decimal or ".", date_order=spelling.date_order or "dmy"
-        )
+        self.spelling = replace(spelling, decimal=spelling.decimal or ".", date_order=spelling.date_order or "dmy")
         self.listed = any(map(is_list, parts))
         self.floats = any(is_list(part) and pa.types.is_floating(part.type.value_type) for part in parts)
         self.rows = sum(map(len, parts))
@@ -80,9 +73,7 @@ class _Column:
         coded = self.cells.dictionary_encode()
         self.distinct, self.codes = coded.dictionary, coded.indices.to_numpy()
         self.counts = np.bincount(self.codes, minlength=len(self.distinct))
-        self.repeats = bool(
-            len(self.distinct) > 2 and self.counts[self.counts > 1].sum() >= 0.3 * len(self.cells)
-        )
+        self.repeats = bool(len(self.distinct) > 2 and self.counts[self.counts > 1].sum() >= 0.3 * len(self.cells))
         self.unique = self.rows >= _ENOUGH and len(self.distinct) == self.rows
 
     def role(self, kind: str, reason: str) -> Role:
@@ -90,9 +81,7 @@ class _Column:
         if kind in ("tags", "vector"):
             role.delimiter = self.delimiter() or (" " if self.share(r".*\S \S.*") > 0.5 else "|")
         if kind == "vector":
-            role.width = (
-                int(np.median(np.diff(split(self.cells, role.delimiter)[0]))) if len(self.cells) else 0
-            )
+            role.width = int(np.median(np.diff(split(self.cells, role.delimiter)[0]))) if len(self.cells) else 0
         if kind == "time":
             role.packed = self.packed()
         return role
@@ -129,10 +118,7 @@ class _Column:
         if self.packed() and len(known) > 1:
             return self.role("time", f"dates packed as {self.packed()}")
         ordered = self.is_sorted(values[self.codes])
-        if (
-            ordered
-            and _YEAR_2001 <= np.nanmin(seconds := self.seconds(None)) <= np.nanmax(seconds) < _YEAR_2040
-        ):
+        if ordered and _YEAR_2001 <= np.nanmin(seconds := self.seconds(None)) <= np.nanmax(seconds) < _YEAR_2040:
             if not (self.unique and np.ptp(known) < 2 * len(known)):
                 return self.role("time", "ascending counts of seconds since 1970")
         if matches(self.distinct, r"0\d+|-?\d{16,}").any():
@@ -161,11 +147,7 @@ class _Column:
         if self.share(r".*\d[-/.年 ,].*\d\d.*") < 0.5 or self.share(r"\d\.\d+\.\d\d?|\d\d\.\d\.\d\d?") > 0:
             return None
         _, stray = parse_times(self.distinct, self.spelling.date_order)
-        return (
-            self.role("time", "dates or times")
-            if self.counts[stray].sum() <= 0.05 * len(self.cells)
-            else None
-        )
+        return self.role("time", "dates or times") if self.counts[stray].sum() <= 0.05 * len(self.cells) else None
 
     def delimiter(self) -> str | None:
         if self.listed:
@@ -192,11 +174,7 @@ class _Column:
         items = trimmed(items).drop_null()
         recurring = len(pc.unique(items)) <= 0.5 * len(items)
         wordy = len(items) and pc.mean(pc.count_substring(items, " ")).as_py() >= 1
-        if (
-            (delimiter == "|" and (recurring or not wordy))
-            or (recurring and not wordy)
-            or self.share(r"\[.*\]") > 0.9
-        ):
+        if (delimiter == "|" and (recurring or not wordy)) or (recurring and not wordy) or self.share(r"\[.*\]") > 0.9:
             return self.role("tags", f"values separated by {delimiter!r}")
         return None
 

@@ -35,9 +35,7 @@ class Source:
         targets: the label's and weights' names, which a file without a header may leave out.
     """
 
-    def __init__(
-        self, data: Data, reading: Reading, expected: Collection[str], targets: Collection[str] = ()
-    ) -> None:
+    def __init__(self, data: Data, reading: Reading, expected: Collection[str], targets: Collection[str] = ()) -> None:
         self._data, self._reading, self._expected, self._targets = data, reading, expected, targets
         parts = data if isinstance(data, list | tuple) and data else [data]
         is_paths = all(isinstance(part, str | os.PathLike) for part in parts)
@@ -71,9 +69,7 @@ class Source:
         with path.open("rb") as file:
             is_parquet = file.read(5) == b"PAR1\x15" or path.suffix.lower() == ".parquet"
         batches = (
-            read_parquet(path)
-            if is_parquet
-            else read_delimited(path, self._reading, self._expected, self._targets)
+            read_parquet(path) if is_parquet else read_delimited(path, self._reading, self._expected, self._targets)
         )
         for batch in batches:
             constants = {name: pa.repeat(value, len(batch)) for name, value in self.files[path].items()}
@@ -98,7 +94,7 @@ def _expand(part: str | os.PathLike[str]) -> Iterator[tuple[Path, dict[str, str]
     if "://" in str(part):
         raise InputError(f"{part}: only local files can be read. Copy it, or pass a frame.")
     found = [given] if given.exists() else map(Path, glob.glob(str(given), recursive=True))  # noqa: PTH207
-    files = {}
+    files: dict[Path, dict[str, str]] = {}
     for path in sorted(found):
         if not path.is_dir():
             if path.exists() and not path.is_file():
@@ -110,9 +106,7 @@ def _expand(part: str | os.PathLike[str]) -> Iterator[tuple[Path, dict[str, str]
             steps = file.relative_to(path).parts
             if file.is_file() and not any(step.startswith(("_", ".")) for step in steps):
                 pairs = (step.split("=", 1) for step in steps[:-1] if re.match(r"\w+=", step))
-                files[file] = {
-                    name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs
-                }
+                files[file] = {name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
     if not files:
         raise InputError(f"{part}: {'the folder holds no data files' if given.exists() else 'no such file'}.")
     # Spark writes an empty file for an empty partition.

@@ -42,9 +42,7 @@ def survey(data: Data, settings: Settings) -> Survey:
     source = Source(data, settings.reading, [*filter(None, named.values()), *given])
     batches = iter(source)
     header = next(batches)
-    columns = {
-        kind: match_name(name, list(header.columns), header.origin) for kind, name in named.items() if name
-    }
+    columns = {kind: match_name(name, list(header.columns), header.origin) for kind, name in named.items() if name}
     if len(set(columns.values())) < len(columns):
         raise InputError("The label, the weight and the impressions must be different columns.")
 
@@ -59,9 +57,7 @@ def survey(data: Data, settings: Settings) -> Survey:
             break
     if not sample:
         raise InputError(f"{source.name} has a header but no rows.")
-    found = {
-        role.column: role for role in infer_roles(sample, settings.roles, {v: k for k, v in columns.items()})
-    }
+    found = {role.column: role for role in infer_roles(sample, settings.roles, {v: k for k, v in columns.items()})}
     roles = [found.get(name) or Role(name, "ignore", "has no name") for name in header.columns]
     return Survey(
         source,
@@ -75,12 +71,8 @@ def survey(data: Data, settings: Settings) -> Survey:
 def _no_new_columns(batches: Iterator[Batch], first: Batch, given: list[str]) -> Iterator[Batch]:
     known = set(map(fold_name, (*first.columns, *given)))
     for batch in batches:
-        if not len(batch) and (
-            new := [n for n in batch.columns if fold_name(n) not in known and not is_unnamed(n)]
-        ):
-            raise InputError(
-                f"{batch.origin} has a column {new[0]!r} that {first.origin} lacks. Make the files agree."
-            )
+        if not len(batch) and (new := [n for n in batch.columns if fold_name(n) not in known and not is_unnamed(n)]):
+            raise InputError(f"{batch.origin} has a column {new[0]!r} that {first.origin} lacks. Make the files agree.")
         yield batch
 
 

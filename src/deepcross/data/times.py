@@ -62,7 +62,8 @@ def _parse_spelled(text: pa.Array, date_order: str | None, packed: str | None) -
 
 def _from_digits(values: Doubles, packed: str | None) -> Doubles:
     if packed is None:
-        return np.floor(values / np.select([values > 1e17, values > 1e14, values > 1e11], [1e9, 1e6, 1e3], 1))
+        per_second: Doubles = np.select([values > 1e17, values > 1e14, values > 1e11], [1e9, 1e6, 1e3], 1)
+        return values // per_second
     whole = np.minimum(values, 1e15).astype(np.int64)
 
     def part(letter: str) -> Longs:
@@ -94,9 +95,7 @@ def _from_words(text: pa.Array, date_order: str | None) -> tuple[Doubles, Mask]:
     year = np.where(year_first, a, np.where(c < 100, c + np.where(c < 69, 2000, 1900), c))
     month = np.where(year_first | day_first, b, a)
     day = np.where(year_first, c, np.where(day_first, a, b))
-    hour = np.where(
-        spelled("half", "[ap]m"), number("hour") % 12 + 12 * spelled("half", "pm"), number("hour")
-    )
+    hour = np.where(spelled("half", "[ap]m"), number("hour") % 12 + 12 * spelled("half", "pm"), number("hour"))
     zone = (number("zone_hour") * 3600 + number("zone_minute") * 60) * np.where(spelled("sign", "-"), -1, 1)
     seconds = _seconds(year, month, day, hour, number("minute"), number("second")) - zone
     seconds[~year_first & ~spelled("c", r"\d\d|\d{4}")] = np.nan
@@ -117,7 +116,5 @@ def proven_date_order(text: pa.Array) -> str | None:
     small, large = r"\d\d?", r"(?:1[3-9]|2\d|3[01])"
     if not matches(text.drop_null()[:20], shape.format(small, small)).any():
         return None
-    day_first, month_first = (
-        matches(text, shape.format(*pair)).any() for pair in ((large, small), (small, large))
-    )
+    day_first, month_first = (matches(text, shape.format(*pair)).any() for pair in ((large, small), (small, large)))
     return None if day_first == month_first else "dmy" if day_first else "mdy"

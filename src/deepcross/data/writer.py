@@ -39,17 +39,15 @@ def _compression(path: Path) -> str | None:
 
 
 def _write_parquet(blocks: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> int:
-    import pyarrow.parquet
+    from pyarrow import parquet
 
     rows = 0
-    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+    with parquet.ParquetWriter(path, schema) as writer:
         for block in blocks:
             try:
                 writer.write_batch(block.cast(schema))
             except pa.ArrowException as error:
-                raise InputError(
-                    f"A kept column changes type between files ({error}). Write CSV instead."
-                ) from None
+                raise InputError(f"A kept column changes type between files ({error}). Write CSV instead.") from None
             rows += len(block)
     return rows
 

@@ -58,6 +58,4 @@ def whole_cell(role: Role, builder: Builder) -> list[Feature]:
     if not builder.settings.counts:
         return []
     name = f"{role.column}:whole"
-    return [
-        Category(name=name, column=role.column, vocabulary=builder.vocabulary(role, name), embedded=False)
-    ]
+    return [Category(name=name, column=role.column, vocabulary=builder.vocabulary(role, name), embedded=False)]

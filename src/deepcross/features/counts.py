@@ -63,9 +63,7 @@ class Counts(msgspec.Struct):
     @classmethod
     def empty(cls, crosses: Iterable[Cross], floors: Mapping[str, int], prior: Sequence[float]) -> "Counts":
         """Tables for `crosses`, and for the prefixes through which they are found."""
-        needed = dict.fromkeys(
-            cross[:size] for cross in crosses for size in range(min(2, len(cross)), len(cross) + 1)
-        )
+        needed = dict.fromkeys(cross[:size] for cross in crosses for size in range(min(2, len(cross)), len(cross) + 1))
         sums = np.zeros((0, 1 + len(prior)), np.float32)
         tables = [
             CountTable(keys, sums, KeyIndex() if len(keys) > 1 else None, max(floors[key] for key in keys))
@@ -99,9 +97,7 @@ class Counts(msgspec.Struct):
         """Write `width` inputs for each table to `out`, which is `[inputs, n]`."""
         scale, prior = self.reference_rows / max(self.rows, 1), np.array(self.prior, np.float32)
         for at, (table, entries) in enumerate(zip(self.tables, self.locate(codes), strict=True)):
-            count_features(
-                table.sums, entries, table.floor, scale, prior, out[at * self.width : (at + 1) * self.width]
-            )
+            count_features(table.sums, entries, table.floor, scale, prior, out[at * self.width : (at + 1) * self.width])
 
     def build(self, blocks: Callable[[], Iterable[Observed]], rows: int, memory_mb: float, each: Map) -> None:
         """Count a log of `rows` rows in streaming passes, keeping the crosses within `memory_mb`."""
@@ -156,27 +152,19 @@ class Counts(msgspec.Struct):
 
         for codes, mass in blocks:
             rows += len(mass)
-            list(
-                each(add, [(at, entries, mass) for at, entries in enumerate(self.locate(codes, each, room))])
-            )
+            list(each(add, [(at, entries, mass) for at, entries in enumerate(self.locate(codes, each, room))]))
         return rows, [total[:size] for total, size in zip(totals, sizes, strict=True)]
 
     def _choose_entries(self, blocks: Callable[[], Iterable[Observed]], room: int, each: Map) -> None:
         """Find each cross's most frequent entries, a level at a time, dropping the rarest whenever it is full."""
         for level in self._levels():
-            parents = Counts(
-                [table for table in self.tables if len(table.keys) < len(level[0].keys)], self.prior
-            )
+            parents = Counts([table for table in self.tables if len(table.keys) < len(level[0].keys)], self.prior)
             pruners = [_Pruner(table, room) for table in level]
             for table in level:
-                table.floor = max(
-                    [table.floor, *(t.floor for t in parents.tables if t.keys == table.keys[:-1])]
-                )
+                table.floor = max([table.floor, *(t.floor for t in parents.tables if t.keys == table.keys[:-1])])
             for codes, _ in blocks():
-                found = {(key,): values for key, values in codes.items()}
-                found |= zip(
-                    [table.keys for table in parents.tables], parents.locate(codes, each), strict=True
-                )
+                found: dict[Cross, Codes] = {(key,): values for key, values in codes.items()}
+                found |= zip([table.keys for table in parents.tables], parents.locate(codes, each), strict=True)
                 jobs = [(p, pair_keys(found[p.table.keys[:-1]], codes[p.table.keys[-1]])) for p in pruners]
                 list(each(lambda job: job[0].add(job[1]), jobs))
 
@@ -212,9 +200,7 @@ def add_mass(sums: Doubles, entries: Codes, mass: Floats) -> None:
 
 
 @kernel
-def count_features(
-    sums: Floats, entries: Codes, floor: int, scale: float, prior: Floats, out: Floats
-) -> None:
+def count_features(sums: Floats, entries: Codes, floor: int, scale: float, prior: Floats, out: Floats) -> None:
     """The log of the impressions, and each class's smoothed log odds less the prior's. Zeros if unseen."""
     classes, one = len(prior), np.float32(1)
     first = 1 if classes == 2 else 0

@@ -36,9 +36,7 @@ class Encoder(msgspec.Struct):
     def for_roles(cls, roles: Sequence[Role], settings: Features) -> "Encoder":
         """An encoder that has learned nothing yet."""
         builder = _builder(roles, settings)
-        features = [
-            feature for role in roles if role.kind in KINDS for feature in KINDS[role.kind](role, builder)
-        ]
+        features = [feature for role in roles if role.kind in KINDS for feature in KINDS[role.kind](role, builder)]
         if not features:
             left_out = "; ".join(f"{role.column}: {role.reason}" for role in roles if role.kind == "ignore")
             raise InputError(f"There is no column to learn from. {left_out or 'Check the separator.'}")
@@ -46,9 +44,7 @@ class Encoder(msgspec.Struct):
         names = [feature.name for feature in features]
         if len(set(names)) < len(names):
             clash = max(names, key=names.count)
-            raise InputError(
-                f"The column name {clash!r} is also that of a feature of another column. Rename it."
-            )
+            raise InputError(f"The column name {clash!r} is also that of a feature of another column. Rename it.")
         return cls(features)
 
     @property
@@ -59,16 +55,14 @@ class Encoder(msgspec.Struct):
         """The inputs of these forms, in the order in which `Rows` holds them."""
         inputs = [block for feature in self.features for block in feature.inputs()]
         if self.counts:
-            inputs += [
-                Input("*".join(table.keys), "floats", self.counts.width) for table in self.counts.tables
-            ]
+            inputs += [Input("*".join(table.keys), "floats", self.counts.width) for table in self.counts.tables]
         return [block for form in forms for block in inputs if block.form == form]
 
     def vocabularies(self) -> list[Vocabulary]:
         found = (getattr(feature, "vocabulary", None) for feature in self.features)
         return list({id(vocabulary): vocabulary for vocabulary in found if vocabulary is not None}.values())
 
-    def keys(self) -> list[Key]:
+    def countable(self) -> list[Key]:
         return [key for feature in self.features if (key := feature.key())]
 
     def check(self, table_rows: dict[str, int]) -> None:
@@ -87,9 +81,7 @@ class Encoder(msgspec.Struct):
         for feature in self.features:
             together = shared.intersection(feature.columns) or len(feature.columns) > 1
             groups.setdefault("" if together else feature.column, []).append(feature)
-        parts = each(
-            lambda group: {feature.name: feature.parse(batch, learn) for feature in group}, groups.values()
-        )
+        parts = each(lambda group: {feature.name: feature.parse(batch, learn) for feature in group}, groups.values())
         parsed = {name: array for part in parts for name, array in part.items()}
         return pa.record_batch({feature.name: parsed[feature.name] for feature in self.features})
 
@@ -108,7 +100,7 @@ class Encoder(msgspec.Struct):
             arrays["floats"].append(counted)
 
         def matrix(form: str, dtype: type) -> Any:
-            columns = np.vstack([np.zeros((0, size), dtype), *arrays[form]], dtype=dtype)
+            columns: np.ndarray = np.vstack([np.zeros((0, size), dtype), *arrays[form]], dtype=dtype)
             return np.ascontiguousarray(columns.T)
 
         offsets, bag_ids = join_bags(arrays["bag"], size)
@@ -135,9 +127,7 @@ def _builder(roles: Sequence[Role], settings: Features) -> Builder:
     def column(name: str, setting: str, allowed: tuple[str, ...]) -> str:
         name = match_name(name.strip(), list(kinds), "The data")
         if kinds[name] not in allowed:
-            raise InputError(
-                f"{setting} takes {' or '.join(allowed)} columns, but {name!r} is {kinds[name]}."
-            )
+            raise InputError(f"{setting} takes {' or '.join(allowed)} columns, but {name!r} is {kinds[name]}.")
         return name
 
     hashed = {column(name, "hash", ("category", "tags")) for name in settings.hash}

@@ -89,6 +89,4 @@ def _number(slots: Codes, store: Longs, size: int, keys: Longs, add: bool) -> tu
 
 def pruning_threshold(counts: NDArray[Any], keep: int) -> int:
     """The lowest count such that at most `keep` entries lie above it."""
-    return (
-        int(np.partition(counts, len(counts) - keep - 1)[len(counts) - keep - 1]) if len(counts) > keep else 0
-    )
+    return int(np.partition(counts, len(counts) - keep - 1)[len(counts) - keep - 1]) if len(counts) > keep else 0

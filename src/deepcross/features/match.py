@@ -34,8 +34,7 @@ class Match(FloatBlock, kw_only=True):
 
     def floats(self, batch: Batch) -> Floats:
         one, two = (
-            (cut.rows, fingerprints(*cut.tokens), cut.words)
-            for cut in (trigrams(batch, c) for c in self.columns)
+            (cut.rows, fingerprints(*cut.tokens), cut.words) for cut in (trigrams(batch, c) for c in self.columns)
         )
         return np.hstack([_found_in(*one, *two[:2]), _found_in(*two, *one[:2])])
 

@@ -25,9 +25,7 @@ class Rows(NamedTuple):
 
     def slice(self, start: int, stop: int) -> "Rows":
         offsets = self.bag_offsets[start : stop + 1]
-        return Rows(
-            self.ids[start:stop], offsets, self.bag_ids, self.positions[start:stop], self.floats[start:stop]
-        )
+        return Rows(self.ids[start:stop], offsets, self.bag_ids, self.positions[start:stop], self.floats[start:stop])
 
     def to_arrow(self) -> dict[str, pa.Array]:
         """Columns that Arrow can store, join and shuffle."""

@@ -22,7 +22,7 @@ _SHORTLIST = 24
 _MIN_GAIN = 5e-4  # Of the loss. A smaller gain does not pay for its table.
 _MIN_Z = 2.0
 _MAX_FAILURES = 4
-_RIDGE = 1.0
+_RIDGE = 0.03
 
 
 @dataclass
@@ -44,9 +44,7 @@ class _Sample:
         judged = max(_JUDGED_CELLS // len(classes), 2000)
         ranking, confirming = min(len(train.mass) // 4, judged), min(len(valid.mass), judged)
         self.counted = len(train.mass) - ranking
-        self.codes = {
-            key: np.concatenate([codes, valid.codes[key][:confirming]]) for key, codes in train.codes.items()
-        }
+        self.codes = {key: np.concatenate([codes, valid.codes[key][:confirming]]) for key, codes in train.codes.items()}
         self.mass = np.concatenate([train.mass, valid.mass[:confirming]])
         mass = self.mass[self.counted :, 1:].astype(np.float64)
         self.hits = mass[:, classes].ravel()
@@ -93,8 +91,7 @@ class _Logistic:
                 break
         logits = (sample.offset + self.weights.astype(np.float32) @ design)[sample.confirming]
         self.losses = (
-            sample.weight[sample.confirming] * np.logaddexp(0, logits)
-            - sample.hits[sample.confirming] * logits
+            sample.weight[sample.confirming] * np.logaddexp(0, logits) - sample.hits[sample.confirming] * logits
         )
 
     def adding(self, candidate: _Candidate) -> "_Logistic":
@@ -115,9 +112,7 @@ class _Logistic:
 
     def beats(self, other: "_Logistic") -> bool:
         saved = other.losses - self.losses
-        return bool(
-            saved.sum() > max(_MIN_GAIN * other.losses.sum(), _MIN_Z * saved.std() * len(saved) ** 0.5)
-        )
+        return bool(saved.sum() > max(_MIN_GAIN * other.losses.sum(), _MIN_Z * saved.std() * len(saved) ** 0.5))
 
 
 def _sigmoid(logits: Doubles) -> Doubles:
@@ -125,7 +120,8 @@ def _sigmoid(logits: Doubles) -> Doubles:
 
 
 def search_crosses(
-    train: Observed, valid: Observed, keys: Sequence[Key], given: Sequence[Cross], prior: Sequence[float], limit: int, each: Map
+    train: Observed, valid: Observed, keys: Sequence[Key], given: Sequence[Cross], prior: Sequence[float],
+    limit: int, each: Map,
 ) -> list[Cross]:  # fmt: skip
     """Up to `limit` crosses that add to the `given` ones, best first. The rows must be in random order."""
     if not limit or min(len(train.mass), len(valid.mass)) < 20:
@@ -147,10 +143,8 @@ def search_crosses(
     tried = {frozenset(cross) for cross in given}
 
     def extensions(bases: Sequence[Cross]) -> list[_Candidate]:
-        fresh = {}
-        for cross in (
-            (*base, name) for base in bases for name in names if name not in base and len(base) < MAX_SIZE
-        ):
+        fresh: dict[Cross, None] = {}
+        for cross in ((*base, name) for base in bases for name in names if name not in base and len(base) < MAX_SIZE):
             if frozenset(cross) not in tried:
                 tried.add(frozenset(cross))
                 fresh[cross] = None

@@ -24,9 +24,7 @@ class Bag(Feature, kw_only=True):
 
     def parse(self, batch: Batch, learn: bool) -> pa.Array:
         offsets, spans = self.tokens(batch)
-        return pa.ListArray.from_arrays(
-            offsets, self.vocabulary.add(spans) if learn else self.vocabulary.find(spans)
-        )
+        return pa.ListArray.from_arrays(offsets, self.vocabulary.add(spans) if learn else self.vocabulary.find(spans))
 
     def settle(self, parsed: pa.Array) -> pa.Array:
         offsets, codes = unpack(parsed)
@@ -68,7 +66,5 @@ def unpack(lists: pa.Array) -> tuple[Codes, Codes]:
 
 
 def build(role: Role, builder: Builder) -> list[Feature]:
-    tags = Tags(
-        name=role.column, column=role.column, vocabulary=builder.vocabulary(role), delimiter=role.delimiter
-    )
+    tags = Tags(name=role.column, column=role.column, vocabulary=builder.vocabulary(role), delimiter=role.delimiter)
     return [tags, *whole_cell(role, builder)]

@@ -44,9 +44,7 @@ class Calendar(Category, kw_only=True):
             first = months.astype("datetime64[D]").astype(np.int64)
             values = 1 + (days - first if self.part == "day" else months.astype(np.int64) % 12)
         else:
-            values = {"hour": hours % 24, "weekday": (days + 3) % 7, "date": days, "date-hour": hours}[
-                self.part
-            ]
+            values = {"hour": hours % 24, "weekday": (days + 3) % 7, "date": days, "date-hour": hours}[self.part]
         return pa.array(values, mask=np.isnan(seconds)).cast(pa.string())
 
 
@@ -56,9 +54,7 @@ class Trend(Number, kw_only=True):
     packed: str | None
 
     def values(self, batch: Batch, learn: bool) -> Doubles:
-        return (
-            read_seconds(batch, self.column, self.packed) / 86400 - _DAYS_TO_2020
-        )  # Small enough for float32.
+        return read_seconds(batch, self.column, self.packed) / 86400 - _DAYS_TO_2020  # Small enough for float32.
 
 
 def build(role: Role, builder: Builder) -> list[Feature]:

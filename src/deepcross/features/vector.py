@@ -52,9 +52,7 @@ class Vector(FloatBlock, kw_only=True):
         def parse(cells: pa.Array) -> Floats:
             offsets, items = split(cells, self.delimiter)
             lengths = np.diff(offsets)
-            refuse(
-                (lengths != 0) & (lengths != self.width), cells, f"{{}} does not hold {self.width} numbers."
-            )
+            refuse((lengths != 0) & (lengths != self.width), cells, f"{{}} does not hold {self.width} numbers.")
             values, stray = parse_numbers(items, ".")
             bad = np.zeros(len(cells), bool)
             bad[lengths > 0] = stray.reshape(-1, self.width).any(1)

@@ -16,8 +16,7 @@ MISSING, UNKNOWN, RARE = 0, 1, 2
 _RESERVED = 3
 
 _TRUE, _FALSE = (
-    tuple(int.from_bytes(word, "little") for word in (name, name.title(), name.upper()))
-    for name in (b"true", b"false")
+    tuple(int.from_bytes(word, "little") for word in (name, name.title(), name.upper())) for name in (b"true", b"false")
 )
 # No UTF-8 byte is 0xFF, so the key of a long value can never be that of a short one.
 _LONG = -(1 << 56)
@@ -131,10 +130,7 @@ class Vocabulary:
             arrays["counts"],
             arrays["rows"].astype(np.int32),
         )
-        if (
-            not len(vocabulary) == len(vocabulary.counts) == len(vocabulary.rows) - 1
-            or vocabulary.rows.min() < 0
-        ):
+        if not len(vocabulary) == len(vocabulary.counts) == len(vocabulary.rows) - 1 or vocabulary.rows.min() < 0:
             raise ValueError(f"the values of {name!r} do not match their rows")
         return vocabulary
 
@@ -149,14 +145,10 @@ class Vocabulary:
         index = self._index
         if add:
             index.reserve(len(spans.starts))
-            self._text = with_room(
-                self._text, int(self._offsets[index.size] + (spans.ends - spans.starts).sum())
-            )
+            self._text = with_room(self._text, int(self._offsets[index.size] + (spans.ends - spans.starts).sum()))
             self._offsets = with_room(self._offsets, index.size + len(spans.starts) + 1)
         keys = fingerprints(*spans)
-        codes, index.size = _code(
-            index.slots, index.store, index.size, self._text, self._offsets, keys, *spans, add
-        )
+        codes, index.size = _code(index.slots, index.store, index.size, self._text, self._offsets, keys, *spans, add)
         return codes
 
     def _prune(self) -> None:

@@ -69,7 +69,7 @@ class Model:
         """The label's values, in the order of the probabilities. Of two, the second is the click."""
 
     def __repr__(self) -> str:
-        return f"<deepcross.Model {self.summary.network}: {self._about.labels.column!r} from {len(self.encoder.columns)} columns>"
+        return f"<deepcross.Model {self.summary.network} of {self._about.labels.column!r}>"
 
     def predict(self, data: Data, **reading: object) -> Doubles:
         """Click probabilities `[rows]`, or with several classes `[rows, classes]`."""
@@ -147,9 +147,7 @@ class Model:
 
     def _source(self, data: Data, reading: dict[str, object]) -> Source:
         if unknown := reading.keys() - set(Reading.__struct_fields__):
-            raise InputError(
-                f"{unknown.pop()!r} is not a way of reading. Use {', '.join(Reading.__struct_fields__)}."
-            )
+            raise InputError(f"{unknown.pop()!r} is not a way of reading. Use {', '.join(Reading.__struct_fields__)}.")
         how = self.settings.reading
         if reading.get("columns") or reading.get("format"):
             how = msgspec.structs.replace(how, columns=(), format=None)
@@ -165,9 +163,7 @@ class Model:
     ) -> Iterator[Result]:
         """`work` on each piece of the data, in order. Threads start only if there is more than one piece."""
         batches = select(iter(source), [*self.encoder.columns, *extra], optional)
-        pieces = (
-            batch.slice(at, _PIECE_ROWS) for batch in batches for at in range(0, len(batch), _PIECE_ROWS)
-        )
+        pieces = (batch.slice(at, _PIECE_ROWS) for batch in batches for at in range(0, len(batch), _PIECE_ROWS))
         first = list(islice(pieces, 2))
         if len(first) < 2:
             yield from map(work, first)
@@ -195,6 +191,4 @@ def load(path: PathLike) -> Model:
             shelf.weight = torch.from_numpy(stored.tables[shelf.name]).float().view(shelf.weight.shape)
     except (ValueError, LookupError, RuntimeError) as error:
         raise storage.damaged(path, error) from error
-    return Model(
-        Description(**{name: getattr(stored, name) for name in Description.__struct_fields__}), scorer
-    )
+    return Model(Description(**{name: getattr(stored, name) for name in Description.__struct_fields__}), scorer)

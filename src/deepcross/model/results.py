@@ -22,14 +22,10 @@ log = logging.getLogger(__name__)
 MAX_SEGMENTS = 10_000
 
 
-def output_columns(
-    probability: Doubles, classes: Sequence[str], threshold: float | None
-) -> dict[str, pa.Array]:
+def output_columns(probability: Doubles, classes: Sequence[str], threshold: float | None) -> dict[str, pa.Array]:
     if probability.ndim == 2:
         if threshold is not None:
-            raise InputError(
-                "--threshold needs two classes. With more, the prediction is the likeliest class."
-            )
+            raise InputError("--threshold needs two classes. With more, the prediction is the likeliest class.")
         columns = {f"probability_{name}": pa.array(probability[:, at]) for at, name in enumerate(classes)}
         return columns | {"prediction": pa.array(classes).take(probability.argmax(1))}
     if threshold is None:
@@ -49,17 +45,13 @@ class Tally:
         self._labels, self._negative_rate = labels, negative_rate
         self._keys = {role: Vocabulary(name, 2**30) for role, name in (("group", group), ("by", by)) if name}
         self.columns = [*labels.columns, *(key.name for key in self._keys.values())]
-        self._parts: dict[str, list[Any]] = {
-            name: [] for name in ("probability", "label", "weight", *self._keys)
-        }
+        self._parts: dict[str, list[Any]] = {name: [] for name in ("probability", "label", "weight", *self._keys)}
         self._unknown: Counter[str] = Counter()
         self._values: Counter[str] = Counter()
 
     def add(self, batch: Batch, probability: Doubles, unknown: dict[str, tuple[int, int]]) -> None:
         if self._labels.weight and self._labels.weight not in batch.columns:
-            log.warning(
-                "%s has no weight column %r, so every row counts once.", batch.origin, self._labels.weight
-            )
+            log.warning("%s has no weight column %r, so every row counts once.", batch.origin, self._labels.weight)
             self._labels = msgspec.structs.replace(self._labels, weight=None)
         label, weight = self._labels.read(batch).weighted(self._negative_rate)
         for name, part in (
@@ -71,9 +63,7 @@ class Tally:
         for role, key in self._keys.items():
             self._parts[role].append(key.add(id_spans(batch.read(key.name, joined))))
         if "by" in self._keys and len(self._keys["by"]) > MAX_SEGMENTS:
-            raise InputError(
-                f"--by {self._keys['by'].name} has over {MAX_SEGMENTS:,} values. Try it as --group."
-            )
+            raise InputError(f"--by {self._keys['by'].name} has over {MAX_SEGMENTS:,} values. Try it as --group.")
         for column, (new, values) in unknown.items():
             self._unknown[column] += new
             self._values[column] += values
@@ -92,7 +82,5 @@ class Tally:
             whole["weight"],
             groups=whole.get("group"),
             segments=segments,
-            unknown_rate={
-                column: self._unknown[column] / max(total, 1) for column, total in self._values.items()
-            },
+            unknown_rate={column: self._unknown[column] / max(total, 1) for column, total in self._values.items()},
         )

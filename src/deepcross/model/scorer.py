@@ -50,9 +50,7 @@ def _width(settings: Network, values: int) -> int:
 
 def plan_parts(encoder: Encoder, settings: Network) -> list[Part]:
     parts = {}
-    for vocabulary in (
-        block.vocabulary for block in encoder.inputs("id", "bag") if block.vocabulary is not None
-    ):
+    for vocabulary in (block.vocabulary for block in encoder.inputs("id", "bag") if block.vocabulary is not None):
         rows = vocabulary.table_rows
         narrow = settings.embedding == "relu" and rows < WIDE
         width = rows if narrow else _width(settings, max(vocabulary.own_rows, 1))
@@ -77,8 +75,8 @@ class Scorer(nn.Module):
         looked_up.sort(key=lambda field: field[0].one_hot)  # The stem rectifies the leading columns.
         blocks = [part.width for part, _, _ in looked_up]
         self._fields = [
-            Field(part.name, *field, sum(blocks[:at])) for at, (part, *field) in enumerate(looked_up)
-        ]  # type: ignore[call-arg, arg-type]
+            Field(part.name, source, is_bag, sum(blocks[:at])) for at, (part, source, is_bag) in enumerate(looked_up)
+        ]
         self.table = Table.zeros(parts, self._fields, scale_bags=not published)
 
         width, wide = _width(settings, PIECES), []
@@ -143,7 +141,5 @@ class Scorer(nn.Module):
         step = _SLICE if self.device.type == "cpu" else 16 * _SLICE
         with torch.inference_mode():
             for start in range(0, rows.size, step):
-                logits[start : start + step] = (
-                    self(*self.gather(rows.slice(start, start + step))).cpu().numpy()
-                )
+                logits[start : start + step] = self(*self.gather(rows.slice(start, start + step))).cpu().numpy()
         return logits

@@ -33,16 +33,12 @@ Content = TypeVar("Content")
 def check_destination(path: PathLike) -> None:
     """Refuse a place that holds anything but a model."""
     target = Path(path)
-    if not target.exists() or (
-        target.is_dir() and all(_TENSOR_FILE.fullmatch(f.name) for f in target.iterdir())
-    ):
+    if not target.exists() or (target.is_dir() and all(_TENSOR_FILE.fullmatch(f.name) for f in target.iterdir())):
         return
     try:
         _read_manifest(target)
     except InputError:
-        raise InputError(
-            f"{path} exists and is not a deepcross model. Choose another place, or remove it."
-        ) from None
+        raise InputError(f"{path} exists and is not a deepcross model. Choose another place, or remove it.") from None
 
 
 def write(content: Any, path: PathLike) -> None:
@@ -57,9 +53,7 @@ def write(content: Any, path: PathLike) -> None:
                 vocabularies[value.name] = msgspec.to_builtins(value.state(), enc_hook=describe)
             return value.name
         array = value.keys if isinstance(value, KeyIndex) else value
-        tensors[name := str(len(tensors))] = np.require(
-            array, requirements="C"
-        )  # Any other order is saved wrongly.
+        tensors[name := str(len(tensors))] = np.require(array, requirements="C")  # Any other order is saved wrongly.
         return {"tensor": name}
 
     manifest = {"format": FORMAT, "version": FORMAT_VERSION, "written_by": __version__}
@@ -111,23 +105,22 @@ def damaged(path: PathLike, reason: object) -> InputError:
 
 
 def _rebuild(manifest: dict[str, Any], tensors: dict[str, np.ndarray], kind: type[Content]) -> Content:
+    def loaded(value: Any) -> Any:
+        return tensors[value["tensor"]] if isinstance(value, dict) else value
+
     vocabularies = {
-        name: Vocabulary.restore(
-            **{k: tensors[v["tensor"]] if isinstance(v, dict) else v for k, v in state.items()}
-        )
+        name: Vocabulary.restore(**{key: loaded(value) for key, value in state.items()})
         for name, state in manifest["vocabularies"].items()
     }
 
     def restore(wanted: type, value: Any) -> Any:
         if wanted is Vocabulary:
             return vocabularies[value]
-        return KeyIndex(tensors[value["tensor"]]) if wanted is KeyIndex else tensors[value["tensor"]]
+        return KeyIndex(loaded(value)) if wanted is KeyIndex else loaded(value)
 
     kinds = {feature.__name__: feature for feature in _subclasses(Feature)}
     encoder = manifest["model"]["encoder"]
-    features = [
-        msgspec.convert(feature, kinds[feature["type"]], dec_hook=restore) for feature in encoder["features"]
-    ]
+    features = [msgspec.convert(feature, kinds[feature["type"]], dec_hook=restore) for feature in encoder["features"]]
     encoder["features"] = []
     content = msgspec.convert(manifest["model"], kind, dec_hook=restore)
     content.encoder.features = features  # type: ignore[attr-defined]
@@ -141,9 +134,7 @@ def _subclasses(base: type[Feature]) -> list[type[Feature]]:
 def _read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
         problem = f"it holds no {MANIFEST}" if folder.is_dir() else "there is no such folder"
-        raise InputError(
-            f"{folder} is not a model: {problem}. Give the folder that `deepcross train --out` wrote."
-        )
+        raise InputError(f"{folder} is not a model: {problem}. Give the folder that `deepcross train --out` wrote.")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError) as error:

@@ -68,15 +68,11 @@ class Table:
                 if f.part == name
             ]
             name = f"{'one_hot' if one_hot else 'embedding'}_{width}"
-            shelves.append(
-                Shelf(name, torch.zeros(size, width), not one_hot, spans, np.array(plan, np.int64))
-            )
+            shelves.append(Shelf(name, torch.zeros(size, width), not one_hot, spans, np.array(plan, np.int64)))
         return cls(shelves, scale_bags)
 
     def with_weights(self, weights: Sequence[Tensor]) -> "Table":
-        return replace(
-            self, shelves=[replace(s, weight=w) for s, w in zip(self.shelves, weights, strict=True)]
-        )
+        return replace(self, shelves=[replace(s, weight=w) for s, w in zip(self.shelves, weights, strict=True)])
 
     def part(self, name: str) -> Tensor:
         return next(shelf.weight[shelf.spans[name]] for shelf in self.shelves if name in shelf.spans)
@@ -137,12 +133,8 @@ def lookups(shelf: Shelf, rows: Rows, scale_bags: bool, columns: int) -> Lookups
         starts.append(np.repeat(row_starts + start, sizes))
         shares.append(np.repeat(np.maximum(sizes, 1) ** (-0.5 if scale_bags else 0.0), sizes))
     device = shelf.weight.device
-    entry, first, share = (
-        torch.from_numpy(np.concatenate(parts)).to(device) for parts in (entries, starts, shares)
-    )
-    return Lookups(
-        entry, first[:, None] + torch.arange(shelf.weight.shape[1], device=device), share.float()[:, None]
-    )
+    entry, first, share = (torch.from_numpy(np.concatenate(parts)).to(device) for parts in (entries, starts, shares))
+    return Lookups(entry, first[:, None] + torch.arange(shelf.weight.shape[1], device=device), share.float()[:, None])
 
 
 def gather_in_torch(shelf: Shelf, rows: Rows, scale_bags: bool, out: Tensor) -> None:

@@ -50,9 +50,7 @@ class CrossNetwork(nn.Module):
         if init == "normal":
             nn.init.normal_(self.weight)
             nn.init.normal_(self.bias)
-        self.norms = nn.ModuleList(
-            BatchNorm(width, affine=batch_norm_affine) for _ in range(layers) if batch_norm
-        )
+        self.norms = nn.ModuleList(BatchNorm(width, affine=batch_norm_affine) for _ in range(layers) if batch_norm)
 
     def forward(self, x0: Tensor) -> Tensor:
         if not self.norms:

@@ -23,9 +23,7 @@ class PiecewiseLinear(nn.Module):
         self.register_buffer("starts", torch.arange(-1, pieces) + 0.5, persistent=False)
 
     def forward(self, positions: Tensor) -> Tensor:  # [n, numbers] -> [n, numbers * width]
-        ramps = (positions.T.contiguous().unsqueeze(2) - self.starts).clamp_(
-            -0.5, 0.5
-        )  # [numbers, n, pieces + 1]
+        ramps = (positions.T.contiguous().unsqueeze(2) - self.starts).clamp_(-0.5, 0.5)  # [numbers, n, pieces + 1]
         return torch.bmm(ramps, self.weight).transpose(0, 1).flatten(1)
 
 
@@ -39,9 +37,7 @@ class Stem(nn.Module):
         numbers, pieces: the shape of the piecewise-linear numbers.
     """
 
-    def __init__(
-        self, rectified: int, wide: Sequence[tuple[int, int]], width: int, numbers: int, pieces: int
-    ) -> None:
+    def __init__(self, rectified: int, wide: Sequence[tuple[int, int]], width: int, numbers: int, pieces: int) -> None:
         super().__init__()
         self.bias = nn.Parameter(torch.zeros(rectified)) if rectified else None
         self.wide = list(wide)

@@ -57,9 +57,7 @@ class CrossAndDeep(Network):
             self.cross_score = Score(width, outputs)
         self.deep: MLP | None = None
         if hidden:
-            self.deep = MLP(
-                width, hidden, dropout=dropout, batch_norm=batch_norm, batch_norm_affine=batch_norm_affine
-            )
+            self.deep = MLP(width, hidden, dropout=dropout, batch_norm=batch_norm, batch_norm_affine=batch_norm_affine)
             self.deep_score = Score(hidden[-1], outputs)
         elif batch_norm:
             raise ValueError(f"hidden must hold at least one width with batch_norm='deep'; got {hidden!r}")

@@ -26,7 +26,7 @@ from deepcross.model.scorer import Scorer, build_network, plan_parts
 from deepcross.model.summary import Summary
 from deepcross.training import leaks, plan
 from deepcross.training.cache import RowCache
-from deepcross.training.fate import holdout_draw, sample_draw
+from deepcross.training.fate import sample_draw
 from deepcross.training.fold_in import fold_in
 from deepcross.training.hardware import find_device
 from deepcross.training.holdout import MAX_VALID_ROWS, event_time, hold_out
@@ -65,9 +65,7 @@ def train(
     """
     resolved = resolve(config, {"label": label, **settings})
     if valid is not None and (resolved.training.holdout is not None or resolved.training.split_by):
-        raise InputError(
-            "holdout and split_by choose validation rows, so leave them out when giving --valid."
-        )
+        raise InputError("holdout and split_by choose validation rows, so leave them out when giving --valid.")
     with torch.random.fork_rng(devices=[]), tempfile.TemporaryDirectory(prefix="deepcross-") as folder:
         build_network(resolved.network, [16], 1)  # A mistake here should not wait for a long read.
         with lanes(lane_count()) as pool:
@@ -101,14 +99,10 @@ class _Job:
         self.named = given_crosses(self.encoder, settings.features.crosses)
         clock = event_time(found.sample, self.roles, training.split_by) if valid_data is None else None
         reader = Reader(self.encoder, training.seed, self.pool.map, self.progress)
-        spool = reader.training(
-            found, LabelSurvey(settings.target, self.labels), clock, self.folder / "train"
-        )
+        spool = reader.training(found, LabelSurvey(settings.target, self.labels), clock, self.folder / "train")
         self.rows = spool.rows
         spelling = found.source.spelling
-        reading = msgspec.structs.replace(
-            settings.reading, decimal=spelling.decimal, date_order=spelling.date_order
-        )
+        reading = msgspec.structs.replace(settings.reading, decimal=spelling.decimal, date_order=spelling.date_order)
         self.settings = msgspec.structs.replace(settings, reading=reading)
         if valid_data is None:
             chosen = training.split_by not in (None, "random")
@@ -118,9 +112,7 @@ class _Job:
             self.train, self.valid = Selection(spool), Selection(valid_spool)
             self.split = f"{valid_spool.rows:,} rows given"
             if valid_data is data or any(map(found.source.holds_file, source.files)):
-                self.warn(
-                    "The validation data is also training data, so its metrics and early stopping mean little."
-                )
+                self.warn("The validation data is also training data, so its metrics and early stopping mean little.")
         self.progress.note(f"read {self.rows:,} rows; validation: {self.split}")
 
     def prepare(self) -> None:
@@ -130,25 +122,19 @@ class _Job:
         sample = prepared.learn_statistics()
         keys = {feature.name: feature.column for feature in self.encoder.features if feature.key()}
         start = sample.take(np.arange(min(sample.size, leaks.ROWS)))
-        for column in dict.fromkeys(
-            keys[key] for key in leaks.leaking_keys(prepared.observe(start, list(keys)))
-        ):
+        for column in dict.fromkeys(keys[key] for key in leaks.leaking_keys(prepared.observe(start, list(keys)))):
             self.warn(
                 f"Column {column!r} alone predicts the label almost perfectly. "
                 f"If it is not known before the click, leave it out with --ignore {column}."
             )
         if prepared.set_aside:
-            self.progress.note(
-                f"{prepared.set_aside:,} rows chose ids by their clicks, so the network skips them"
-            )
+            self.progress.note(f"{prepared.set_aside:,} rows chose ids by their clicks, so the network skips them")
         self.checked, valid_sample = None, None
         if self.valid and sum(b.outcomes.weighted(1)[1].sum() for b in self.valid.blocks(())) > 0:
-            rows = self.valid.count()
+            rows = self.valid.size()
             self.checked = self.valid.where(lambda block: sample_draw(block.fate) < 2 * MAX_VALID_ROWS / rows)
             valid_sample = prepared.sample(self.valid, rows)
-        self.crosses = (
-            prepared.count(self.named, sample, valid_sample) if self.settings.features.counts else []
-        )
+        self.crosses = prepared.count(self.named, sample, valid_sample) if self.settings.features.counts else []
 
     def learn(self, fold_in_valid: bool) -> Model:
         settings, training, target, prepared = (
@@ -167,44 +153,30 @@ class _Job:
         calibration = plain = Calibration((correction,) * self.labels.outputs)
 
         torch.default_generator.manual_seed(training.seed)
-        scorer = Scorer(
-            self.encoder, plan_parts(self.encoder, settings.network), settings.network, self.labels.outputs
-        )
+        scorer = Scorer(self.encoder, plan_parts(self.encoder, settings.network), settings.network, self.labels.outputs)
         scorer.initialise(plan.SPREAD)
         odds = torch.tensor(prepared.prior).log()
-        scorer.get_parameter("network.bias").data.copy_(
-            odds[1:] - odds[0] - correction if len(odds) == 2 else odds
-        )
+        scorer.get_parameter("network.bias").data.copy_(odds[1:] - odds[0] - correction if len(odds) == 2 else odds)
         scorer.move(self.device)
 
         validation = None
         if self.checked:
             examples = prepared.examples(self.checked.blocks(), target.negative_rate)
             validation = Validation(RowCache(self.folder / "valid.arrow", examples), plain, self.pool)
-        count = (
-            1
-            if needs_whole_batches(scorer)
-            else max(min(lane_count(), schedule.batch_size // plan.LANE_ROWS), 1)
-        )
+        count = 1 if needs_whole_batches(scorer) else max(min(lane_count(), schedule.batch_size // plan.LANE_ROWS), 1)
         with lanes(count) as pool:
-            frequencies = {
-                vocabulary.name: vocabulary.frequencies() for vocabulary in self.encoder.vocabularies()
-            }
+            frequencies = {vocabulary.name: vocabulary.frequencies() for vocabulary in self.encoder.vocabularies()}
             stepper = Stepper(scorer, frequencies, training, schedule, pool, count)
             run = fit(stepper, cache, validation, schedule, stops_early, training.seed, self.progress)
             if fold_in_valid and self.valid:
-                stepper = fold_in(
-                    stepper, prepared, self.valid, cache.weight / cache.rows, self.folder, self.progress
-                )
+                stepper = fold_in(stepper, prepared, self.valid, cache.weight / cache.rows, self.folder, self.progress)
         scorer.move("cpu")
 
         metrics = None
         if run.scores:
             logits, label, weight = run.scores
             if training.calibrate:
-                calibration = calibrate(
-                    plain, logits, class_mass(label, weight, len(self.labels.classes))[:, 1:]
-                )
+                calibration = calibrate(plain, logits, class_mass(label, weight, len(self.labels.classes))[:, 1:])
             metrics = evaluate_scores(calibration.probabilities(logits), label, weight)
         summary = Summary(
             network=settings.network.name,

@@ -52,17 +52,14 @@ class DenseOptimizer:
         self.average = self.weights.clone() if settings.weight_averaging else self.weights
         self._gradients = self.weights.new_zeros(lanes, len(self.weights))
         self._views = [
-            [
-                gradient[span].view_as(parameter)
-                for parameter, span in zip(self.parameters, spans, strict=True)
-            ]
+            [gradient[span].view_as(parameter) for parameter, span in zip(self.parameters, spans, strict=True)]
             for gradient in self._gradients
         ]
         buffers = (self.weights, self.first, self.second, self.average, *self._gradients)
         self._shares = list(zip(*(buffer.tensor_split(lanes) for buffer in buffers), strict=True))
 
     def receive(self, lane: int, gradients: Sequence[Tensor]) -> None:
-        torch._foreach_copy_(self._views[lane], gradients)
+        torch._foreach_copy_(self._views[lane], list(gradients))
 
     def clip(self, lanes: int) -> None:
         """Limit the norm of the sum of the first `lanes` gradients."""

@@ -26,9 +26,7 @@ def fold_in(
     cache = RowCache(folder / "held.arrow", prepared.examples(held.where(prepared.sampled).blocks(), 1.0))
     if cache.rows:
         with progress.task("held-out rows", cache.rows) as advance:
-            for batch in batches(
-                cache, stepper.plan.batch_size, np.random.default_rng(settings.training.seed)
-            ):
+            for batch in batches(cache, stepper.plan.batch_size, np.random.default_rng(settings.training.seed)):
                 stepper.step(batch, unit)
                 advance(batch.rows.size)
     if counts := encoder.counts:

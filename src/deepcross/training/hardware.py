@@ -12,9 +12,7 @@ def find_device(name: str) -> torch.device:
         raise InputError(f"The device must be cpu, cuda or cuda:N, not {name!r}.")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu."
-        )
+        raise InputError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
     return device
 
 

@@ -32,20 +32,14 @@ def event_time(sample: Sequence[Batch], roles: Sequence[Role], split_by: str | N
     latest: dict[str, float] = {}
     for column, role in times.items():
         seconds = np.concatenate([read_seconds(batch, column, role.packed) for batch in sample])
-        if (
-            np.isnan(seconds).mean() > 0.01
-        ):  # Every event has a time. A purchase that may not follow does not.
+        if np.isnan(seconds).mean() > 0.01:  # Every event has a time. A purchase that may not follow does not.
             continue
         known = np.nan_to_num(seconds, nan=np.nanmax(seconds))
         steps = np.diff(known)
-        in_order = (steps < 0).sum() <= 0.05 * (steps > 0).sum() or (steps > 0).sum() <= 0.05 * (
-            steps < 0
-        ).sum()
+        in_order = (steps < 0).sum() <= 0.05 * (steps > 0).sum() or (steps > 0).sum() <= 0.05 * (steps < 0).sum()
         lifelong = np.ptp(known) > 366 * _DAY and not (known % _DAY).any()
         # A request id fixes the event's time too, but then the log is in order or the rows are close in time.
-        fixed = (not in_order or np.ptp(known) > 92 * _DAY) and any(
-            _fixes(sample, name, known) for name in ids
-        )
+        fixed = (not in_order or np.ptp(known) > 92 * _DAY) and any(_fixes(sample, name, known) for name in ids)
         if not fixed and (in_order or not lifelong):
             latest[column] = float(np.median(known)) + in_order * 1e12
     return times[max(latest, key=lambda column: latest[column])] if latest else None
@@ -69,21 +63,15 @@ def hold_out(
     everything = Selection(spool)
     cutoff = _cutoff(everything, share) if time and share else None
     if cutoff is None and given and share:
-        raise InputError(
-            "Too many rows share a time to hold out the latest. Use --split-by random, or give --valid."
-        )
+        raise InputError("Too many rows share a time to hold out the latest. Use --split-by random, or give --valid.")
 
     def held(block: Block) -> Mask:
         return holdout_draw(block.fate) < share if cutoff is None else block.seconds > cutoff
 
-    rows = everything.where(held).count()
+    rows = everything.where(held).size()
     if rows in (0, spool.rows):
         return everything, None, "none"
-    how = (
-        f"the latest {rows:,} rows by {time.column!r}"
-        if time and cutoff is not None
-        else f"{rows:,} rows at random"
-    )
+    how = f"the latest {rows:,} rows by {time.column!r}" if time and cutoff is not None else f"{rows:,} rows at random"
     return everything.where(lambda block: ~held(block)), everything.where(held), how
 
 

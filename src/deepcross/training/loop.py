@@ -36,12 +36,8 @@ class Validation:
         """The logits, labels and weights of the validation rows."""
         parts = []
         for buffer in self.cache.buffers():
-            pieces = [
-                buffer.rows.slice(at, at + _PIECE_ROWS) for at in range(0, buffer.rows.size, _PIECE_ROWS)
-            ]
-            parts.append(
-                (np.concatenate(list(self.pool.map(scorer.logits, pieces))), buffer.label, buffer.weight)
-            )
+            pieces = [buffer.rows.slice(at, at + _PIECE_ROWS) for at in range(0, buffer.rows.size, _PIECE_ROWS)]
+            parts.append((np.concatenate(list(self.pool.map(scorer.logits, pieces))), buffer.label, buffer.weight))
         logits, label, weight = map(np.concatenate, zip(*parts, strict=True))
         _require_finite(float(logits.sum(dtype=np.float64)), "on the validation rows")
         return logits, label, weight
@@ -53,9 +49,7 @@ class Best:
     def __init__(self, stepper: Stepper) -> None:
         self._stepper = stepper
         self._dense: dict[str, Tensor] = {}
-        self._tables = {
-            optimizer.shelf.name: optimizer.shelf.weight.clone() for optimizer in stepper.sparse.shelves
-        }
+        self._tables = {optimizer.shelf.name: optimizer.shelf.weight.clone() for optimizer in stepper.sparse.shelves}
 
     def keep(self, scorer: Scorer) -> None:
         self._dense = {name: tensor.clone() for name, tensor in scorer.state_dict().items()}
@@ -116,9 +110,7 @@ def fit(
         nonlocal rows, seconds
         with progress.task(f"epoch {number + 1}", cache.rows) as advance:
             start = time.perf_counter()
-            for step, batch in enumerate(
-                batches(cache, plan.batch_size, np.random.default_rng([seed, number])), 1
-            ):
+            for step, batch in enumerate(batches(cache, plan.batch_size, np.random.default_rng([seed, number])), 1):
                 loss.add_(stepper.step(batch, cache.weight / cache.rows))
                 rows += batch.rows.size
                 advance(batch.rows.size)

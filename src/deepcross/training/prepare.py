@@ -28,7 +28,7 @@ _PIECE_ROWS = 8192
 
 
 def given_crosses(encoder: Encoder, named: Iterable[str]) -> list[Cross]:
-    keys = [key.name for key in encoder.keys()]
+    keys = [key.name for key in encoder.countable()]
 
     def key(name: str) -> str:
         # A text, a set of tags or a time is crossed through its first key.
@@ -38,9 +38,7 @@ def given_crosses(encoder: Encoder, named: Iterable[str]) -> list[Cross]:
 
     crosses = [tuple(map(key, cross.split("*"))) for cross in named]
     if bad := [cross for cross in crosses if len(set(cross)) < max(len(cross), 2)]:
-        raise InputError(
-            f"A cross joins two or more different columns with '*', unlike {'*'.join(bad[0])!r}."
-        )
+        raise InputError(f"A cross joins two or more different columns with '*', unlike {'*'.join(bad[0])!r}.")
     return crosses
 
 
@@ -73,9 +71,7 @@ class Preparation:
                 "The training rows have weight in only one class. Give more rows, or keep them all with --holdout 0."
             )
         self.weight_unit = weights / self.rows
-        self.prior = (
-            np.maximum(mass / mass.sum(), 1e-6) / np.maximum(mass / mass.sum(), 1e-6).sum()
-        ).tolist()
+        self.prior = (np.maximum(mass / mass.sum(), 1e-6) / np.maximum(mass / mass.sum(), 1e-6).sum()).tolist()
         sample = self.sample(self.train, self.rows)
         list(self.each(lambda feature: feature.fit(sample.parsed[feature.name]), self.encoder.features))
         self.assign_rows(self._clicks())
@@ -87,9 +83,7 @@ class Preparation:
 
     def assign_rows(self, clicks: dict[str, Doubles]) -> None:
         for vocabulary in self.encoder.vocabularies():
-            vocabulary.assign_rows(
-                self._min_count(), self.settings.features.max_values, clicks.get(vocabulary.name)
-            )
+            vocabulary.assign_rows(self._min_count(), self.settings.features.max_values, clicks.get(vocabulary.name))
 
     def sample(self, selection: Selection, rows: int) -> Block:
         """Some of the `rows` rows, in random order."""
@@ -109,16 +103,14 @@ class Preparation:
 
     def count(self, named: list[Cross], sample: Block, valid_sample: Block | None) -> list[Cross]:
         """Choose the crosses and build the count tables. Returns what is counted beyond the single columns."""
-        features, keys = self.settings.features, self.encoder.keys()
+        features, keys = self.settings.features, self.encoder.countable()
         singles = [(key.name,) for key in keys if key.always]
         names = [key.name for key in keys]
         if valid_sample is None:
             fifth = np.arange(sample.size) % 5 == 0
             sample, valid_sample = sample.where(~fifth), sample.where(fifth)
-        seen = (self.observe(block, names) for block in (sample, valid_sample))
-        crosses = named + search_crosses(
-            *seen, keys, singles + named, self.prior, features.max_crosses, self.each
-        )
+        seen = self.observe(sample, names), self.observe(valid_sample, names)
+        crosses = named + search_crosses(*seen, keys, singles + named, self.prior, features.max_crosses, self.each)
         if singles or crosses:
             counts = Counts.empty(singles + crosses, {key.name: key.floor for key in keys}, self.prior)
             counts.build(
@@ -166,9 +158,7 @@ class Preparation:
             return bool((vocabulary.counts[1:] >= self._min_count()).sum() > features.max_values)
 
         capped = [
-            f
-            for f in self.encoder.features
-            if isinstance(f, Category | Bag) and f.inputs() and over_cap(f.vocabulary)
+            f for f in self.encoder.features if isinstance(f, Category | Bag) and f.inputs() and over_cap(f.vocabulary)
         ]
         if features.cap_by == "frequency" or not capped:
             return {}
@@ -181,9 +171,7 @@ class Preparation:
             for feature in capped:
                 parsed = block.parsed[feature.name]
                 offsets, codes = (
-                    unpack(parsed)
-                    if isinstance(feature, Bag)
-                    else (np.arange(block.size + 1), parsed.to_numpy())
+                    unpack(parsed) if isinstance(feature, Bag) else (np.arange(block.size + 1), parsed.to_numpy())
                 )
                 np.add.at(clicks[feature.vocabulary.name], codes, np.repeat(clicked, np.diff(offsets)))
         return clicks

@@ -44,9 +44,7 @@ class Reader:
             raise InputError(f"{source.name} has no rows to validate on.")
         return spool, source
 
-    def _blocks(
-        self, batches: Iterable[Batch], labels: Labels | LabelSurvey, time: Role | None
-    ) -> Iterator[Block]:
+    def _blocks(self, batches: Iterable[Batch], labels: Labels | LabelSurvey, time: Role | None) -> Iterator[Block]:
         learn = isinstance(labels, LabelSurvey)
         with self.progress.task("reading" if learn else "reading validation", None) as advance:
             for batch in read_ahead(batches):

@@ -38,25 +38,19 @@ class ShelfOptimizer:
         self.state[:, SQUARES] = INITIAL_SQUARES
         # Each use pays its share, so that over an epoch every row has the same prior.
         self.state[:, L2] = settings.row_l2 / torch.from_numpy(frequencies).clamp(min=1)
-        self.moments = weight.new_zeros(
-            len(weight) if settings.row_optimizer == "adam" else 0, 2, weight.shape[1]
-        )
+        self.moments = weight.new_zeros(len(weight) if settings.row_optimizer == "adam" else 0, 2, weight.shape[1])
         self.average = weight.clone() if settings.weight_averaging else weight[:0]
 
     def update(self, fields: Longs, rows: Rows, gradient: Tensor, step: Step) -> None:
-        arrays = (
-            tensor.numpy() for tensor in (self.shelf.weight, self.state, self.moments, self.average, gradient)
-        )
-        _update(*arrays, fields, *rows[:3], *step)
+        arrays = self.shelf.weight.numpy(), self.state.numpy(), self.moments.numpy(), self.average.numpy()
+        _update(*arrays, gradient.numpy(), fields, *rows[:3], *step)
 
     def update_in_torch(self, rows: Rows, gradient: Tensor, step: Step) -> None:
         """The update for other devices, and the kernel's reference."""
         reads = lookups(self.shelf, rows, step.scale_bags, gradient.shape[1])
         entries, inverse, uses = torch.unique(reads.entries, return_inverse=True, return_counts=True)
         old, state, uses = self.shelf.weight[entries], self.state[entries], uses[:, None]
-        total = torch.zeros_like(old).index_put_(
-            (inverse,), gradient.view(-1)[reads.cells] * reads.shares, True
-        )
+        total = torch.zeros_like(old).index_put_((inverse,), gradient.view(-1)[reads.cells] * reads.shares, True)
         total = (total * step.scale + old * uses * state[:, L2, None]) / (uses if step.mean else 1)
         total += old * step.decay * step.scale
         if len(self.moments):
@@ -116,9 +110,7 @@ class TableOptimizer:
         settings = self._settings
         rate = adam_rate(self._rate, number) if settings.row_optimizer == "adam" else self._rate
         mean = settings.row_gradient == "mean"
-        step = Step(
-            float(number), rate, float(self._batch_size), settings.weight_decay, mean, self._table.scale_bags
-        )
+        step = Step(float(number), rate, float(self._batch_size), settings.weight_decay, mean, self._table.scale_bags)
         for at, optimizer in enumerate(self.shelves):
             if not gradient.is_cpu:
                 optimizer.update_in_torch(rows, gradient, step)
@@ -129,9 +121,7 @@ class TableOptimizer:
 
     def averaged(self, step: int) -> Table:
         weights = {optimizer.shelf.name: optimizer.averaged(step) for optimizer in self.shelves}
-        return self._table.with_weights(
-            [weights.get(shelf.name, shelf.weight) for shelf in self._table.shelves]
-        )
+        return self._table.with_weights([weights.get(shelf.name, shelf.weight) for shelf in self._table.shelves])
 
 
 @kernel
@@ -215,9 +205,7 @@ def _apply(
         if len(moments):
             for k in range(width):
                 moments[entry, 0, k] += single(1 - BETA1) * (totals[slot, k] - moments[entry, 0, k])
-                moments[entry, 1, k] += single(1 - BETA2) * (
-                    totals[slot, k] * totals[slot, k] - moments[entry, 1, k]
-                )
+                moments[entry, 1, k] += single(1 - BETA2) * (totals[slot, k] * totals[slot, k] - moments[entry, 1, k])
                 totals[slot, k] = moments[entry, 0, k] / (np.sqrt(moments[entry, 1, k]) + single(EPSILON))
         else:
             state[entry, SQUARES] += squares / single(width)

@@ -42,9 +42,7 @@ class Block(NamedTuple):
 
     @classmethod
     def from_arrow(cls, stored: pa.RecordBatch) -> "Block":
-        label, weight, impressions, fate, seconds = (
-            cells.to_numpy() for cells in stored.columns[: len(_OWN)]
-        )
+        label, weight, impressions, fate, seconds = (cells.to_numpy() for cells in stored.columns[: len(_OWN)])
         parsed = stored.select(range(len(_OWN), stored.num_columns))
         return cls(parsed, Outcomes(label, weight, impressions), fate, seconds)
 
@@ -70,9 +68,7 @@ class Spool:
                 folds = fold(block.fate).astype(np.uint8)
                 stored = block.to_arrow().take(np.argsort(folds, kind="stable"))
                 self._names = block.parsed.schema.names
-                writers = writers or [
-                    stack.enter_context(pa.ipc.new_stream(f, stored.schema)) for f in self._files
-                ]
+                writers = writers or [stack.enter_context(pa.ipc.new_stream(f, stored.schema)) for f in self._files]
                 sizes = np.bincount(folds, minlength=FOLDS)
                 for writer, end, size in zip(writers, sizes.cumsum(), sizes, strict=True):
                     writer.write_batch(stored.slice(end - size, size))
@@ -101,9 +97,7 @@ class Spool:
                 {name: self._provisional[name].settle(parsed[name]) for name in parsed.schema.names}
             )
         if self.classes is not None:
-            outcomes = outcomes._replace(
-                label=self.classes[outcomes.label.astype(np.int64)].astype(np.float32)
-            )
+            outcomes = outcomes._replace(label=self.classes[outcomes.label.astype(np.int64)].astype(np.float32))
         return Block(parsed, outcomes, fate, seconds)
 
 
@@ -113,14 +107,12 @@ class Selection(NamedTuple):
     spool: Spool
     keep: Callable[[Block], Mask] = lambda block: np.ones(block.size, bool)
 
-    def blocks(
-        self, names: Collection[str] | None = None, folds: Iterable[int] = range(FOLDS)
-    ) -> Iterator[Block]:
+    def blocks(self, names: Collection[str] | None = None, folds: Iterable[int] = range(FOLDS)) -> Iterator[Block]:
         chosen = (block.where(self.keep(block)) for block in self.spool.read(names, folds))
         return (block for block in chosen if block.size)
 
     def where(self, also: Callable[[Block], Mask]) -> "Selection":
         return Selection(self.spool, lambda block: self.keep(block) & also(block))
 
-    def count(self) -> int:
+    def size(self) -> int:
         return sum(block.size for block in self.blocks(()))

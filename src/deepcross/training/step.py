@@ -42,9 +42,7 @@ class Stepper:
         self._twin = copy.deepcopy(scorer, {id(scorer.table): scorer.table}).eval()
         self._twin_weights, _ = flatten(self._twin)
         self.dense = DenseOptimizer(scorer, settings, plan.learning_rate, lanes)
-        self.sparse = TableOptimizer(
-            scorer.table, frequencies, settings, plan.row_learning_rate, plan.batch_size
-        )
+        self.sparse = TableOptimizer(scorer.table, frequencies, settings, plan.row_learning_rate, plan.batch_size)
         self._gradient = torch.empty(0)
         self._generators = [
             torch.Generator(scorer.device).manual_seed(settings.seed * 64 + lane) for lane in range(lanes)
@@ -126,7 +124,5 @@ class Stepper:
             "dense.second": self.dense.second,
         }
         for optimizer in self.sparse.shelves:
-            tensors |= {
-                f"{optimizer.shelf.name}.{name}": tensor for name, tensor in optimizer.learned().items()
-            }
+            tensors |= {f"{optimizer.shelf.name}.{name}": tensor for name, tensor in optimizer.learned().items()}
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in tensors.items()}

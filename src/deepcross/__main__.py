@@ -1,0 +1,5 @@
+import sys
+
+from deepcross.cli import main
+
+sys.exit(main())

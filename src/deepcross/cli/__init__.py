@@ -1,0 +1,42 @@
+"""The command line: a thin shell over the Python API."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from deepcross.cli.parser import build_parser
+from deepcross.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 when done, 2 for the user's input or options, and 1 for anything else."""
+    arguments = vars(build_parser().parse_args(argv))
+    command = arguments.pop("command")
+    logger, handler = logging.getLogger("deepcross"), logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    # Unwind as for Ctrl-C, so that temporary files are removed.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        command(**arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has what it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError, MemoryError) as error:
+        print(f"error: {error or 'out of memory'}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        logger.removeHandler(handler)
+    return 0
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("WARNING: " if record.levelno >= logging.WARNING else "") + record.getMessage()

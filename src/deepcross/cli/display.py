@@ -1,0 +1,115 @@
+"""Results as text for people."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from deepcross.analysis.evaluation import Evaluation
+    from deepcross.analysis.metrics import Metrics
+    from deepcross.data.roles import Role
+    from deepcross.model.summary import Summary
+    from deepcross.training.demo import Contender
+
+_METRICS = {
+    "auc": "AUC",
+    "log_loss": "log loss",
+    "normalized_entropy": "normalised entropy",
+    "pr_auc": "PR-AUC",
+    "accuracy": "accuracy",
+    "calibration": "predicted / observed",
+    "expected_calibration_error": "calibration error",
+    "click_rate": "click rate",
+}
+_SEGMENTS_SHOWN = 30
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    from rich.cells import cell_len
+
+    # Values from the data must not reach a terminal as control sequences.
+    cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = (
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in cells
+    )
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _metrics(metrics: "Metrics") -> list[tuple[str, str]]:
+    return [
+        (
+            title,
+            f"undefined: {metrics.undefined[name]}" if name in metrics.undefined else _figure(getattr(metrics, name)),
+        )
+        for name, title in _METRICS.items()
+        if name in metrics.undefined or getattr(metrics, name) is not None
+    ]
+
+
+def roles(result: dict[str, list["Role"]]) -> str:
+    def reason(role: "Role") -> str:
+        return role.reason + ("; values repeat, so a category too" if role.repeats else "")
+
+    return table(
+        [
+            ("column", "role", "reason"),
+            *((role.column, role.kind, reason(role)) for role in result["columns"]),
+        ]
+    )
+
+
+def summary(result: "Summary", out: str) -> str:
+    rows = [
+        ("model", out),
+        (
+            "network",
+            f"{result.network}, {result.dense_parameters:,} dense weights, {result.table_rows:,} embeddings",
+        ),
+        (
+            "trained",
+            f"{result.rows:,} rows, weights of epoch {result.best_epoch:.2f}, {result.seconds:.1f} s",
+        ),
+        *(("" if at else "crosses", cross) for at, cross in enumerate(result.crosses or ["none"])),
+        ("calibrator", "kept" if result.calibrated else "none"),
+        ("validation", result.validation),
+        *((f"  {title}", value) for title, value in (_metrics(result.metrics) if result.metrics else ())),
+        *(("WARNING", warning) for warning in result.warnings),
+    ]
+    return table(rows)
+
+
+def evaluation(result: "Evaluation") -> str:
+    rows = [("rows", f"{result.rows:,}"), *_metrics(result)]
+    if group := result.group:
+        rows += [("group AUC", _figure(group.auc)), ("NDCG", _figure(group.ndcg))]
+        rows.append(("groups", f"{group.groups:,} scored, {group.skipped:,} skipped for having one class"))
+    parts = [table(rows)]
+    if result.segments:
+        names = [
+            "log_loss",
+            *(("auc", "calibration", "click_rate") if result.accuracy is None else ("accuracy",)),
+        ]
+        segments = [
+            (value, f"{metrics.rows:,}", *(_figure(getattr(metrics, name)) for name in names))
+            for value, metrics in list(result.segments.items())[:_SEGMENTS_SHOWN]
+        ]
+        parts.append(table([("segment", "rows", *(_METRICS[name] for name in names)), *segments]))
+        if (more := len(result.segments) - _SEGMENTS_SHOWN) > 0:
+            parts[-1] += f"\n... and {more:,} smaller segments, which --json lists"
+    if unknown := sorted(((rate, column) for column, rate in result.unknown_rate.items() if rate), reverse=True):
+        parts.append(
+            table([("column", "never seen in training"), *((column, f"{rate:.2%}") for rate, column in unknown)])
+        )
+    return "\n\n".join(parts)
+
+
+def demo(result: list["Contender"]) -> str:
+    rows = [
+        (c.name, _figure(c.auc), _figure(c.log_loss), "" if c.seconds is None else f"{c.seconds:.1f}") for c in result
+    ]
+    return table([("on new simulated rows", "AUC", "log loss", "seconds"), *rows])
