@@ -32,19 +32,34 @@ def read_frame(data: Any) -> Iterator[Batch]:
     if isinstance(data, Mapping):
         if not all(isinstance(cells, Collection) and not isinstance(cells, str) for cells in data.values()):
             raise InputError("A mapping must hold a list for each column. Put a single row in a list: [row].")
-        data = pa.table({str(name): _array(cells) for name, cells in data.items()})
+        data = _table(data.items())
     elif isinstance(data, Sequence) and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
-        data = pa.table({str(name): _array([row.get(name) for row in data]) for name in names})
+        if data and not names:
+            raise InputError("The rows are empty. Give each column, with None for a missing value.")
+        data = _table((name, [row.get(name) for row in data]) for name in names)
     elif not hasattr(data, "__arrow_c_stream__"):
         raise InputError(f"Cannot read a {type(data).__name__}. Give paths, a data frame or a list of rows.")
     try:
         reader = pa.RecordBatchReader.from_stream(data)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        if not hasattr(data, "items"):
-            raise
-        reader = pa.table({str(name): _array(cells) for name, cells in data.items()}).to_reader()
+    except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
+        if not (hasattr(data, "items") and hasattr(data, "columns")):
+            raise InputError(
+                f"Cannot read this {type(data).__name__} as a table ({error}). Give a data frame."
+            ) from error
+        reader = _table(data.items()).to_reader()  # pandas refuses a column of mixed types.
     yield from _batches(reader.schema, reader, IN_MEMORY)
+
+
+def _table(columns: Iterable[tuple[Any, Any]]) -> pa.Table:
+    names, arrays = [], []
+    for name, cells in columns:
+        names.append(str(name))
+        try:
+            arrays.append(_array(cells))
+        except UnicodeError:
+            raise InputError(f"Column {name!r} holds half of a surrogate pair. Decode its text again.") from None
+    return pa.table(arrays, names)
 
 
 def _array(cells: Any) -> pa.Array:

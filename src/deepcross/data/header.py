@@ -13,7 +13,8 @@ from deepcross.data.batch import fold_name
 from deepcross.errors import InputError
 
 CRITEO_COLUMNS = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
-_SEPARATORS = ",\t;|"
+_SEPARATORS = "\t;,|"
+"""Ties go to the first: commas and bars are the likeliest to occur inside cells."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,22 @@ def find_header(
     """
     given = CRITEO_COLUMNS if reading.format == "criteo" else reading.columns
     wanted = {fold_name(name) for name in (*expected, *given)}
-    # Ties go to the first candidate, so a separator that was given only loses to one that finds more names.
-    preferred = {"tab": "\t", r"\t": "\t", None: ""}.get(reading.separator, reading.separator) or ""
-    if len(preferred.encode()) > 1:
-        raise InputError(f"The separator must be one ASCII character or 'tab', not {preferred!r}.")
+    preferred = "\t" if reading.separator in ("tab", r"\t") else reading.separator or ""
+    if len(preferred.encode()) > 1 or preferred in ('"', "\r", "\n", "\0"):
+        raise InputError(f"The separator must be one ASCII character, such as ';', or 'tab', not {preferred!r}.")
 
+    unlabelled = [name for name in given if fold_name(name) not in set(map(fold_name, targets))]
+
+    # A model remembers its separator, so one that was given still loses to one that finds more names.
     def merit(separator: str) -> tuple[int, ...]:
         records = _records(head, separator)
         width, agreeing = _usual_width(records)
-        names = max((_hits(record, wanted) for record in records), default=0)
-        return names, width > 1, separator == preferred, 10 * agreeing // (len(records) + 1), width
+        names, cells = max(((_hits(record, wanted), len(record.cells)) for record in records), default=(0, 0))
+        splits = (cells if names else width) > 1
+        regular = 10 * agreeing // (len(records) + 1)
+        if given:
+            return names, splits, separator == preferred, width in (len(given), len(unlabelled)), regular
+        return names, splits, separator == preferred, regular, width if splits else -width
 
     separator = max(preferred + _SEPARATORS, key=merit)
     records = _records(head, separator)
@@ -66,14 +73,15 @@ def find_header(
         raise InputError(f"{origin} is empty. It needs a header and at least one row.")
     at = _header_position(records, wanted)
     if given and 2 * _hits(records[at], wanted) <= records[at].filled:
-        names = _given_names(given, targets, _usual_width(records)[0], origin)
-        return Header(separator, _fit_to_rows(names, records), 0)
+        return Header(separator, _given_names(list(given), unlabelled, records, origin), 0)
     if wanted and not _hits(records[at], wanted) and any(map(_is_number, records[at].cells)):
         raise InputError(
             f"{origin} seems to have no header: its first row holds numbers, and none of the columns "
             f"{', '.join(list(expected)[:5])}. Name the columns with --columns, or give --format criteo."
         )
-    return Header(separator, _fit_to_rows(records[at].cells, records[at + 1 :]), records[at].line, at)
+    rows = records[at + 1 :]
+    names = [""] * _has_row_names(records[at], rows) + records[at].cells
+    return Header(separator, _fit_to_rows(names, rows), records[at].line, at)
 
 
 def _records(head: str, separator: str) -> list[_Record]:
@@ -101,34 +109,35 @@ def _usual_width(records: list[_Record]) -> tuple[int, int]:
 
 
 def _header_position(records: list[_Record], wanted: set[str]) -> int:
-    """The row with the most names. Only sparser rows count as a title, so that no data is skipped."""
-    width = _usual_width(records)[0]
-    sparse = (at for at, record in enumerate(records) if len(record.cells) >= width < 2 * record.filled)
-    candidates = records[: next(sparse, 0) + 3]
-    at = max(range(len(candidates)), key=lambda at: (_hits(records[at], wanted), records[at].filled, -at))
-    if _hits(records[at], wanted) and all(record.filled < records[at].filled for record in records[:at]):
-        return at
-    return next((at for at, record in enumerate(records) if record.filled > 1), 0) if not wanted else 0
+    """The first well-filled row with a wanted name. Only sparser rows count as a title, so that no data is skipped."""
+    fullest = max(record.filled for record in records)
+    for at, record in enumerate(records):
+        if 2 * record.filled > fullest and (_hits(record, wanted) or not wanted):
+            return at if all(title.filled < record.filled for title in records[:at]) else 0
+    return 0
 
 
-def _given_names(given: tuple[str, ...], targets: Collection[str], width: int, origin: str) -> list[str]:
-    unlabelled = [name for name in given if fold_name(name) not in set(map(fold_name, targets))]
-    if width == len(unlabelled):
-        return unlabelled
-    if width not in (len(given), len(given) + 1):
+def _given_names(given: list[str], unlabelled: list[str], rows: list[_Record], origin: str) -> list[str]:
+    width = _usual_width(rows)[0]
+    names = _fit_to_rows(unlabelled if width == len(unlabelled) else given, rows)
+    if len(names) != width:
         raise InputError(f"{origin} has {width} columns, but {len(given)} are named. Check --columns or --format.")
-    return list(given)
+    return names
+
+
+def _has_row_names(header: _Record, rows: list[_Record]) -> bool:
+    """R's `write.table` numbers the rows from 1, in a column that has no cell in the header."""
+    numbered = all(row.cells[0] == str(number) for number, row in enumerate(rows, 1))
+    longer = all(len(row.cells) == len(header.cells) + 1 for row in rows[:-1])
+    return len(header.cells) > 1 and numbered and longer and any(row.cells[-1] for row in rows[:-1])
 
 
 def _fit_to_rows(names: list[str], rows: list[_Record]) -> list[str]:
-    """Allow for a trailing separator, and for the index column that R writes without a name."""
-    widths = {len(row.cells) for row in rows[:-1] or rows}  # The last row may be cut short.
-    if widths == {len(names) + 1}:
-        if not any(row.cells[-1] for row in rows[:-1] or rows):
-            names = [*names, ""]
-        elif len(rows) > 1 and all(row.cells[0].isdecimal() for row in rows):
-            if len({row.cells[0] for row in rows}) == len(rows):
-                names = ["", *names]
+    """Allow for a trailing separator in only the header or only the rows, and name the blank cells."""
+    rows = rows[:-1] or rows  # The last row may be cut short.
+    widths = {len(row.cells) for row in rows}
+    if widths == {len(names) + 1} and not any(row.cells[-1] for row in rows):
+        names = [*names, ""]
     elif widths == {len(names) - 1} and not names[-1]:
         names = names[:-1]
     return [name or f"Unnamed: {at}" for at, name in enumerate(names)]

@@ -4,7 +4,8 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from deepcross.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
 Data = Any
 """A path or glob, a list of them, a frame with the Arrow stream interface, or a list of rows."""
 
@@ -39,7 +42,12 @@ class Source:
         self._data, self._reading, self._expected, self._targets = data, reading, expected, targets
         parts = data if isinstance(data, list | tuple) and data else [data]
         is_paths = all(isinstance(part, str | os.PathLike) for part in parts)
-        self.files = dict(pair for part in parts for pair in _expand(part)) if is_paths else {}
+        listed = [pair for part in parts for pair in _expand(part)] if is_paths else []
+        self.files = dict(listed)
+        if len(self.files) < len(listed):
+            log.warning(
+                "%s is named more than once, and is read once.", Counter(p for p, _ in listed).most_common()[0][0]
+            )
         self.name = ", ".join(map(str, parts)) if is_paths else IN_MEMORY
         self.spelling = Spelling(reading.decimal, reading.date_order)
 
@@ -49,14 +57,17 @@ class Source:
     def __iter__(self) -> Iterator[Batch]:
         """Each file starts with a batch of no rows, so that its columns are checked even if it has none."""
         files: list[Path | None] = list(self.files) or [None]
+        # A program's own rows are independent requests: one proves nothing about the next.
+        own_rows = not self.files and isinstance(self._data, Sequence | Mapping)
         for file, path in enumerate(files):
             done = 0
             try:
                 for batch in self._read(path):
-                    if len(batch) and not done and path is not None:
+                    if len(batch) and not done and not own_rows:
                         self.spelling = _spelling(batch, self.spelling)
-                    # Numbers in a program's own rows never have decimal commas because a file once had.
-                    spelling = self.spelling if path else replace(self.spelling, decimal=None)
+                    spelling = self.spelling
+                    if own_rows and spelling.decimal == ",":  # "1.234" is not over a thousand because a file's was.
+                        spelling = replace(spelling, decimal=None)
                     yield replace(batch, file=file, start=done, spelling=spelling)
                     done += len(batch)
             except (OSError, pa.ArrowException) as error:
@@ -93,24 +104,28 @@ def _expand(part: str | os.PathLike[str]) -> Iterator[tuple[Path, dict[str, str]
     given = Path(part).expanduser()
     if "://" in str(part):
         raise InputError(f"{part}: only local files can be read. Copy it, or pass a frame.")
-    found = [given] if given.exists() else map(Path, glob.glob(str(given), recursive=True))  # noqa: PTH207
     files: dict[Path, dict[str, str]] = {}
-    for path in sorted(found):
+    for path in [given] if given.exists() else _visible(glob.glob(str(given), recursive=True)):  # noqa: PTH207
         if not path.is_dir():
-            if path.exists() and not path.is_file():
-                raise InputError(f"{path} is a pipe or a device. Save the data to a file first.")
-            if path == given or not path.name.startswith(("_", ".")):
-                files.setdefault(path, {})
+            files.setdefault(path, {})
             continue
-        for file in sorted(path.rglob("*")):
-            steps = file.relative_to(path).parts
-            if file.is_file() and not any(step.startswith(("_", ".")) for step in steps):
-                pairs = (step.split("=", 1) for step in steps[:-1] if re.match(r"\w+=", step))
-                files[file] = {name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+        # Unlike `rglob`, this follows links to folders.
+        for inner in sorted(map(Path, glob.glob("**", root_dir=path, recursive=True))):  # noqa: PTH207
+            if not (path / inner).is_dir() and not any(step.startswith("_") for step in inner.parts):
+                pairs = (step.split("=", 1) for step in inner.parts[:-1] if re.match(r"\w+=", step))
+                files[path / inner] = {name: unquote(value).replace(_HIVE_NULL, "") for name, value in pairs}
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"{file} is a pipe, a device or a broken link. Save the data to a file first.")
     if not files:
-        raise InputError(f"{part}: {'the folder holds no data files' if given.exists() else 'no such file'}.")
+        problem = "the folder holds no data files" if given.exists() else "no such file"
+        raise InputError(f"{part}: {problem}. Check the path.")
     # Spark writes an empty file for an empty partition.
     yield from ({file: extra for file, extra in files.items() if file.stat().st_size} or files).items()
+
+
+def _visible(matches: list[str]) -> list[Path]:
+    return sorted(path for path in map(Path, matches) if not path.name.startswith(("_", ".")))
 
 
 def _spelling(first: Batch, assumed: Spelling) -> Spelling:

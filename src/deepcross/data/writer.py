@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from deepcross.data.cells import is_list, joined, plain
-from deepcross.errors import InputError
+from deepcross.data.cells import joined, plain
+from deepcross.errors import CellError, InputError
 from deepcross.files import PathLike, replacing
 
 _SPECIAL = r'[",\t\r\n]'
@@ -31,7 +31,9 @@ def write(batches: Iterable[pa.RecordBatch], out: PathLike | None) -> int:
         if path.suffix.lower() == ".parquet":
             return _write_parquet(blocks, first.schema, path)
         with path.open("wb") as file, pa.output_stream(file, compression=_compression(path)) as sink:
-            return _write_text(blocks, first.schema.names, sink, "\t" if ".tsv" in path.suffixes else ",")
+            return _write_text(
+                blocks, first.schema.names, sink, "\t" if ".tsv" in map(str.lower, path.suffixes) else ","
+            )
 
 
 def _compression(path: Path) -> str | None:
@@ -74,6 +76,9 @@ def _write_text(blocks: Iterator[pa.RecordBatch], names: list[str], sink: Any, s
 
 def _flat(cells: pa.Array) -> pa.Array:
     cells = plain(cells)
-    if pa.types.is_nested(cells.type) and not is_list(cells):
-        raise InputError(f"CSV cannot hold a kept column of {cells.type}. Write Parquet instead.")
-    return joined(cells) if is_list(cells) else cells
+    if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+        return cells
+    try:
+        return joined(cells)
+    except CellError:
+        raise InputError(f"CSV cannot hold a kept column of {cells.type}. Write Parquet instead.") from None
