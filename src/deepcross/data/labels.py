@@ -1,5 +1,7 @@
 """The label and the weights: what counts as a click, and how much each row counts."""
 
+import logging
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ from deepcross.data.cells import refuse, trimmed, true_at
 from deepcross.data.numbers import require_numbers
 from deepcross.errors import InputError
 from deepcross.kernels import Codes, Doubles, Floats
+
+log = logging.getLogger(__name__)
 
 MAX_CLASSES = 1000
 _PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
@@ -66,7 +70,9 @@ class Labels(msgspec.Struct):
         known = {name.casefold(): code for code, name in enumerate(self.classes)}
         if len(known) == 2 and {_TRUTH.get(word) for word in known} == {0, 1}:
             by_truth = {_TRUTH[word]: code for word, code in known.items()}
-            known = {word: by_truth[truth] for word, truth in _TRUTH.items()}
+            # Beside 0, a -1 is more likely to mean "not known" than to be another spelling.
+            clash = {"0", "-1"} - known.keys() if {"0", "-1"} <= set(words) else set()
+            known = {word: by_truth[truth] for word, truth in _TRUTH.items() if word not in clash}
         return np.array([known.get(word.casefold(), -1) for word in words], np.int32)
 
     def outcomes(self, batch: Batch, codes: Codes | None) -> Outcomes:
@@ -84,11 +90,7 @@ class Labels(msgspec.Struct):
 def _amounts(batch: Batch, column: str | None) -> Doubles:
     def parse(cells: pa.Array) -> Doubles:
         values = require_numbers(cells, batch.spelling.decimal)
-        refuse(
-            ~((values >= 0) & (values < 1e18)),
-            cells,
-            "{} is not a finite amount of 0 or more. Correct the cell.",
-        )
+        refuse(~((values >= 0) & (values < 1e18)), cells, "{} is not a finite amount of 0 or more. Correct the cell.")
         return values
 
     return batch.read(column, parse) if column else np.ones(len(batch))
@@ -155,28 +157,28 @@ class LabelSurvey:
             )
         if self.labels.outputs > 1 and min(self._target.negative_rate, self._target.downsample) < 1:
             raise InputError("--negative-rate and --downsample need a label with two classes.")
+        if self.labels.outputs > 1:
+            log.info("the label %r has %d classes", self.labels.column, self.labels.outputs)
         return codes
 
     def _classes(self, origin: str) -> list[str]:
         if self._target.classes:
             return _tidy(pa.array(self._target.classes))
-        ranked = [self._spellings[code] for code, _ in self._rows.most_common()]
-        values = f"{origin}: the label {self.labels.column!r} has the values {', '.join(map(repr, ranked[:10]))}"
+        rows = {self._spellings[code]: count for code, count in self._rows.most_common()}
+        values = f"{origin}: the label {self.labels.column!r} has the values {', '.join(map(repr, list(rows)[:10]))}"
         if self._target.positive is not None:
             [positive] = _tidy(pa.array([self._target.positive.strip()]))
-            others = [word for word in ranked if word.casefold() != positive.casefold()]
-            if len(others) == len(ranked):
+            others = [word for word in rows if word.casefold() != positive.casefold()]
+            if len(others) == len(rows):
                 raise InputError(f"{values}, but not {positive!r}. Check --positive.")
             return [*others[:1], positive]
-        usual = {_TRUTH.get(word.casefold()): word for word in reversed(ranked)}
+        named = [word for word in rows if word.casefold() not in _BLANK] or list(rows)
         # A typing slip in a click column must not turn it into a problem of three classes.
-        slips = max(3, sum(self._rows.values()) // 1000)
-        counted = [word for word, (_, rows) in zip(ranked, self._rows.most_common(), strict=True) if rows >= slips]
-        real = [word for word in counted if word.casefold() not in _BLANK]
-        if 0 in usual and 1 in usual and {word.casefold() for word in real} <= _TRUTH.keys():
-            if not {"-1", "0", "1"} <= set(real):
-                return [usual[0], usual[1]] if not {"-1", "0"} <= set(ranked) else [real[0], usual[1]]
-        elif len(ranked) > 1 and (len(ranked) == 2 or len(real) == 2):
-            raise InputError(f"{values}. Say which one is a click with --positive.")
-        named = [word for word in ranked if word.casefold() not in _BLANK] or ranked
-        return sorted(named, key=lambda word: (0, int(word), "") if word.lstrip("-").isdecimal() else (1, 0, word))
+        common = {word.casefold() for word in named if rows[word] >= max(3, self._rows.total() // 1000)}
+        usual = {_TRUTH.get(word.casefold()): word for word in reversed(named)}
+        if 0 in usual and 1 in usual and common <= _TRUTH.keys() and not {"-1", "0"} <= common:
+            return [usual[0], usual[1]]
+        if 2 in (len(named), len(common)):
+            more = ", or list every class with --classes" if len(named) > 2 else ""
+            raise InputError(f"{values}. Say which one is a click with --positive{more}.")
+        return sorted(named, key=lambda word: (0, float(word)) if re.fullmatch(r"-?\d+(\.\d+)?", word) else (1, word))

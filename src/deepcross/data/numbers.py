@@ -21,6 +21,7 @@ def parse_numbers(cells: pa.Array, decimal: str | None) -> tuple[Doubles, Mask]:
     cells = plain(cells)
     nothing = np.zeros(len(cells), bool)
     if not _is_numeric(cells.type):
+        decimal = _mark(cells, decimal)
         cells = as_text(cells)
         if decimal == "," and holds(cells, b"."):
             return _parse_spelled(cells, decimal)
@@ -38,6 +39,11 @@ def require_numbers(cells: pa.Array, decimal: str | None, remedy: str = "Correct
 
 def _is_numeric(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def _mark(cells: pa.Array, decimal: str | None) -> str | None:
+    """Arrow spells its fixed-point type with a dot, whatever the text beside it uses."""
+    return "." if pa.types.is_decimal(cells.type) else decimal
 
 
 def _parse_spelled(cells: pa.Array, decimal: str | None) -> tuple[Doubles, Mask]:
@@ -74,10 +80,10 @@ def decimal_mark(text: pa.Array) -> str | None:
 def number_ids(cells: pa.Array, decimal: str | None) -> pa.Array:
     """Numbers as ids. Digits stay as written, so 001 is not 1, but 1.50 and 1,5 are both 1.5."""
     text = as_text(cells)
-    if not pa.types.is_string(plain(cells).type) or _all_digits(text):
+    if _is_numeric(plain(cells).type) or _all_digits(text):
         return text
     coded = trimmed(text).dictionary_encode()
-    values, stray = parse_numbers(coded.dictionary, decimal or ".")
+    values, stray = parse_numbers(coded.dictionary, _mark(cells, decimal) or ".")
     written = stray | matches(coded.dictionary, r"-?\d+(?:\.0)?")
     return pc.if_else(pa.array(written), coded.dictionary, as_text(pa.array(values))).take(coded.indices)
 

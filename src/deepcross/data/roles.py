@@ -12,7 +12,7 @@ from deepcross.config import Roles
 from deepcross.data.batch import Batch, Spelling, match_name
 from deepcross.data.cells import is_list, joined, matches, plain, split, trimmed
 from deepcross.data.numbers import MISSING, parse_numbers
-from deepcross.data.times import PACKED, parse_times
+from deepcross.data.times import ELAPSED, PACKED, parse_times
 from deepcross.errors import CellError, InputError
 from deepcross.kernels import Doubles
 
@@ -29,7 +29,7 @@ class Role(msgspec.Struct, omit_defaults=True):
     """A number whose values recur, so that it can be read as a category too."""
     delimiter: str = "|"
     packed: str | None = None
-    """How a time is packed into digits."""
+    """How a time is written in digits: one of `PACKED`, or `ELAPSED`."""
     width: int = 0
     """The length of a vector."""
 
@@ -83,7 +83,7 @@ class _Column:
         if kind == "vector":
             role.width = int(np.median(np.diff(split(self.cells, role.delimiter)[0]))) if len(self.cells) else 0
         if kind == "time":
-            role.packed = self.packed()
+            role.packed = self.packed() or (ELAPSED if self.share(r"\d+(?:\.\d+)?") > 0.5 else None)
         return role
 
     def as_given(self, kind: str) -> Role:
@@ -115,12 +115,12 @@ class _Column:
             return None
         if not whole:
             return self.role("number", "numbers with fractions")
-        if self.packed() and len(known) > 1:
-            return self.role("time", f"dates packed as {self.packed()}")
+        if packed := self.packed():  # Even a single value: the start of a large log may lie within one hour.
+            return self.role("time", f"dates packed as {packed}")
         ordered = self.is_sorted(values[self.codes])
-        if ordered and _YEAR_2001 <= np.nanmin(seconds := self.seconds(None)) <= np.nanmax(seconds) < _YEAR_2040:
+        if ordered and self.in_living_memory():
             if not (self.unique and np.ptp(known) < 2 * len(known)):
-                return self.role("time", "ascending counts of seconds since 1970")
+                return self.role("time", "counts of seconds since 1970, in order")
         if matches(self.distinct, r"0\d+|-?\d{16,}").any():
             return self.category("codes with leading zeros or over 15 digits")
         if self.unique and (ordered or np.ptp(known) < 2 * len(known)):
@@ -129,7 +129,12 @@ class _Column:
 
     def is_sorted(self, values: Doubles) -> bool:
         steps = np.diff(values[~np.isnan(values)])
-        return len(steps) >= _ENOUGH and bool(steps.any()) and bool((steps >= 0).all())
+        return len(steps) >= _ENOUGH and bool(steps.any()) and bool((steps >= 0).all() or (steps <= 0).all())
+
+    def in_living_memory(self) -> bool:
+        seconds = self.seconds(ELAPSED)
+        seconds = seconds[~np.isnan(seconds)]
+        return bool(len(seconds) and seconds.min() >= _YEAR_2001 and seconds.max() < _YEAR_2040)
 
     def seconds(self, packed: str | None) -> Doubles:
         return parse_times(self.distinct, self.spelling.date_order, packed)[0]

@@ -47,29 +47,27 @@ def survey(data: Data, settings: Settings) -> Survey:
         raise InputError("The label, the weight and the impressions must be different columns.")
 
     names = [name for name in header.columns if not is_unnamed(name) or name in (*given, *columns.values())]
-    rest = select(_no_new_columns(chain([header], batches), header, given), names)
+    rest = select(_no_new_columns(chain([header], batches), header), names)
     sample, limit = [], max(min(SAMPLE_ROWS, _SAMPLE_CELLS // len(names)), 1000)
     for batch in rest:
         sample.append(batch.slice(0, limit))
         limit -= len(batch)
+        if limit < 0:
+            rest = chain([batch.slice(len(sample[-1]), -limit)], rest)
         if limit <= 0:
-            rest = chain([batch.slice(len(sample[-1]), len(batch))] * (limit < 0), rest)
             break
     if not sample:
         raise InputError(f"{source.name} has a header but no rows.")
     found = {role.column: role for role in infer_roles(sample, settings.roles, {v: k for k, v in columns.items()})}
     roles = [found.get(name) or Role(name, "ignore", "has no name") for name in header.columns]
-    return Survey(
-        source,
-        roles,
-        Labels(columns["label"], ["0", "1"], columns.get("weight"), columns.get("impressions")),
-        sample,
-        rest,
-    )
+    if target.positive is not None:
+        found[columns["label"]].reason += f"; {target.positive!r} is a click"
+    labels = Labels(columns["label"], ["0", "1"], columns.get("weight"), columns.get("impressions"))
+    return Survey(source, roles, labels, sample, rest)
 
 
-def _no_new_columns(batches: Iterator[Batch], first: Batch, given: list[str]) -> Iterator[Batch]:
-    known = set(map(fold_name, (*first.columns, *given)))
+def _no_new_columns(batches: Iterator[Batch], first: Batch) -> Iterator[Batch]:
+    known = set(map(fold_name, first.columns))
     for batch in batches:
         if not len(batch) and (new := [n for n in batch.columns if fold_name(n) not in known and not is_unnamed(n)]):
             raise InputError(f"{batch.origin} has a column {new[0]!r} that {first.origin} lacks. Make the files agree.")

@@ -18,6 +18,8 @@ _WRITTEN = (
 )
 # Dates packed into digits. Where a column fits several, the first is meant.
 PACKED = ("YYYYMMDD", "YYMMDDhh", "YYYYMMDDhh", "YYYYMMDDhhmm", "YYYYMMDDhhmmss")
+ELAPSED = "elapsed"
+"""In place of a pattern: digits count seconds from any start, so small ones are times too."""
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -41,11 +43,8 @@ def parse_times(cells: pa.Array, date_order: str | None, packed: str | None = No
             coded = text.fill_null("").dictionary_encode()
             seconds, stray, open_order = _parse_spelled(trimmed(coded.dictionary), date_order, packed)
             rows = coded.indices.to_numpy()
-            refuse(
-                open_order[rows],
-                text,
-                "{} could start with the day or the month. Give --date-order dmy or mdy.",
-            )
+            problem = "{} can be read as more than one date. Give --date-order dmy or mdy, or write it as 2024-01-31."
+            refuse(open_order[rows], text, problem)
             return seconds[rows], stray[rows]
     ticks = cells.cast(pa.int64()).fill_null(0).to_numpy() // _PER_SECOND[cells.type.unit]
     return np.where(true_at(cells.is_valid()), ticks, np.nan), np.zeros(len(cells), bool)
@@ -61,9 +60,10 @@ def _parse_spelled(text: pa.Array, date_order: str | None, packed: str | None) -
 
 
 def _from_digits(values: Doubles, packed: str | None) -> Doubles:
-    if packed is None:
+    if packed is None or packed == ELAPSED:
         per_second: Doubles = np.select([values > 1e17, values > 1e14, values > 1e11], [1e9, 1e6, 1e3], 1)
-        return values // per_second
+        # Among dates, 20240131 or a spreadsheet's 45322 is not a moment in 1970.
+        return np.where((values >= 1e8) | (packed == ELAPSED), values // per_second, np.nan)
     whole = np.minimum(values, 1e15).astype(np.int64)
 
     def part(letter: str) -> Longs:
@@ -89,7 +89,8 @@ def _from_words(text: pa.Array, date_order: str | None) -> tuple[Doubles, Mask]:
 
     a, b, c = number("a"), number("b"), number("c")
     year_first = spelled("a", r"\d{4}")
-    day_first = spelled("b", "[a-z]+") | (spelled("mark", r"\.") & spelled("a", r"\d+"))
+    dotted = spelled("mark", r"\.") & spelled("a", r"\d+")
+    day_first = spelled("b", "[a-z]+") | (dotted & (date_order != "mdy"))
     settled = year_first | day_first | spelled("a", "[a-z]+")
     day_first |= ~settled & ((a > 12) if date_order is None else (date_order == "dmy"))
     year = np.where(year_first, a, np.where(c < 100, c + np.where(c < 69, 2000, 1900), c))
@@ -99,7 +100,9 @@ def _from_words(text: pa.Array, date_order: str | None) -> tuple[Doubles, Mask]:
     zone = (number("zone_hour") * 3600 + number("zone_minute") * 60) * np.where(spelled("sign", "-"), -1, 1)
     seconds = _seconds(year, month, day, hour, number("minute"), number("second")) - zone
     seconds[~year_first & ~spelled("c", r"\d\d|\d{4}")] = np.nan
-    return seconds, ~np.isnan(seconds) & ~settled & (a <= 12) & (b <= 12) & (a != b) & (date_order is None)
+    maybe_year_first = spelled("mark", "-") & spelled("c", r"\d\d") & (a > 12)
+    unsure = ((a <= 12) & (b <= 12) & (a != b)) | maybe_year_first
+    return seconds, ~np.isnan(seconds) & ~settled & unsure & (date_order is None)
 
 
 def _seconds(year: Longs, month: Longs, day: Longs, hour: Longs, minute: Longs, second: Longs) -> Doubles:
@@ -112,9 +115,10 @@ def _seconds(year: Longs, month: Longs, day: Longs, hour: Longs, minute: Longs, 
 
 def proven_date_order(text: pa.Array) -> str | None:
     """The order that a column of dates proves, if any: 13/02/2024 proves that the day comes first."""
-    shape = r" *{}[-/]{}[-/](?:\d\d|\d{{4}})(?:[ ,T].*)?"
+    shape = r" *(?:{0}[-/.]{1}[-/.]\d{{4}}|{0}{2}{1}{2}\d\d)(?:[ ,T].*)?"
     small, large = r"\d\d?", r"(?:1[3-9]|2\d|3[01])"
-    if not matches(text.drop_null()[:20], shape.format(small, small)).any():
+    if not matches(text.drop_null()[:20], shape.format(small, small, "[-/]")).any():
         return None
-    day_first, month_first = (matches(text, shape.format(*pair)).any() for pair in ((large, small), (small, large)))
+    day_first = matches(text, shape.format(large, small, "/")).any()  # 24-01-31 may start with the year.
+    month_first = matches(text, shape.format(small, large, "[-/]")).any()
     return None if day_first == month_first else "dmy" if day_first else "mdy"
