@@ -7,6 +7,7 @@ follows from the data or from the network.
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -186,8 +187,11 @@ def resolve(config: Config = None, overrides: Mapping[str, Any] | None = None) -
     sections: dict[str, dict[str, Any]] = {section: {} for section in SECTIONS}
     place = f"{config}: " if isinstance(config, str | os.PathLike) else ""
     for section, values in _sections(config).items():
-        if section not in SECTIONS or not isinstance(values, Mapping):
+        if section not in SECTIONS:
             raise InputError(f"{place}{section!r} is not a section. {_advice(section, SECTIONS)}")
+        if not isinstance(values, Mapping):
+            keys_of = ", ".join(SECTIONS[section].__struct_fields__[:3])
+            raise InputError(f"{place}[{section}] is a section, not a key. It holds keys such as {keys_of}.")
         keys = {key.field: key for key in KEYS.values() if key.section == section}
         for name, value in values.items():
             if name not in keys:
@@ -222,10 +226,10 @@ def _checked(place: str, key: Key, value: Any) -> Any:
     """`value` as the key's type. Text, as flags give it, stands for numbers and comma-separated lists."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if key.is_list and isinstance(value, str):
-        value = [item.strip() for item in value.split(",") if item.strip()]
-    elif isinstance(value, str) and value.isdecimal() and Count in get_args(key.type):
-        value = int(value)
+    if key.is_list and isinstance(value, str | int):
+        value = [item.strip() for item in str(value).split(",") if item.strip()]
+    elif isinstance(value, str) and str not in (key.type, *get_args(key.type)):
+        value = _number(value)
     if key.field == "positive" and value is not None:
         value = str(value)
     elif key.field == "classes" and isinstance(value, list | tuple):
@@ -235,7 +239,16 @@ def _checked(place: str, key: Key, value: Any) -> Any:
     except msgspec.ValidationError as error:
         options = [str(word) for word in choices(key.type)]
         advice = f" {suggest(str(value), options)}" if options else ""
-        raise InputError(f"{place} cannot be {value!r} ({error}).{advice}") from error
+        rule = str(error).replace("`", "").replace(" | null", "")
+        raise InputError(f"{place} cannot be {value!r} ({rule}).{advice}") from error
+
+
+def _number(text: str) -> int | float | str:
+    """A number as Python reads it, which allows .5 and 1_000, or else the text."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
 
 
 def choices(annotation: Any) -> list[Any]:
@@ -253,6 +266,9 @@ def _check_combinations(settings: Settings) -> None:
             target.impressions and (target.positive or target.classes or target.downsample < 1)
         ),
         "positive is for two classes and classes for more, so give one of them": (target.positive and target.classes),
+        "classes needs two or more different values": (
+            target.classes and len({name.casefold() for name in target.classes}) < max(len(target.classes), 2)
+        ),
         "max_tracked cannot be below max_values": features.max_tracked < features.max_values,
     }
     for message, conflict in conflicts.items():

@@ -1,5 +1,6 @@
 """What each command does. The docstrings are their help."""
 
+import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -51,4 +52,5 @@ def predict(model: str, data: list[str], keep: str = "", **options: Any) -> None
 
 
 def _show(result: Result, describe: Callable[[Result], str], as_json: bool) -> None:
-    print(msgspec.json.format(msgspec.json.encode(result).decode()) if as_json else describe(result))
+    # msgspec writes NaN as null, and json writes ASCII, which is valid whatever the encoding of the output.
+    print(json.dumps(json.loads(msgspec.json.encode(result)), indent=2) if as_json else describe(result))

@@ -1,6 +1,7 @@
 """The commands' arguments. Flags for settings are made from the settings themselves."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, get_args
 
@@ -16,6 +17,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Command(_Parser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # So that `--classes -1,0,1` has a value.
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         parsed, unknown = super().parse_known_args(args, namespace)
         if flags := [word.partition("=")[0] for word in unknown if word.startswith("--")]:
@@ -72,7 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
     simulate.add_argument("--truth", action="store_true", help="add true_probability, which must not be trained on")
 
     inspect = command(commands.inspect, usage="DATA... --label COL ")
-    _add_settings(inspect, ["label", "weight", "impressions", *_keys("roles"), *_keys("reading")])
+    _add_settings(inspect, ["label", "positive", "weight", "impressions", *_keys("roles"), *_keys("reading")])
 
     train = command(commands.train, usage="DATA... --label COL --out MODEL ")
     train.add_argument("--out", required=True, metavar="MODEL", help="the model folder to write")
