@@ -34,9 +34,8 @@ class Trigrams(NamedTuple):
 def trigrams(batch: Batch, column: str) -> Trigrams:
     def parse(cells: pa.Array) -> Trigrams:
         text = joined(plain(cells))
-        if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-            text = pc.ascii_lower(text)
-        else:
+        # The kernel lowers ASCII. Arrow's ascii_lower corrupts a slice that was cast from large strings.
+        if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
             text = pc.utf8_lower(pc.utf8_normalize(text, "NFKD"))
         data, rows, starts, ends, words = _cut(*raw_spans(text))
         data.flags.writeable = False
@@ -58,7 +57,7 @@ def _decode(data: Bytes, at: Any) -> tuple[Any, Any]:
 
 @inline
 def _is_letter(point: Any) -> Any:
-    if 0x61 <= point <= 0x7A:
+    if 0x61 <= point | 0x20 <= 0x7A:
         return True
     letter = True
     for low, high in _PUNCTUATION:
@@ -83,7 +82,7 @@ def _cut(data: Bytes, starts: Longs, ends: Longs) -> tuple[Bytes, Codes, Longs, 
                 pass
             elif _is_letter(point):
                 for byte in range(length):
-                    out[size + byte] = data[at + byte]
+                    out[size + byte] = data[at + byte] | (0x20 if 0x41 <= point <= 0x5A else 0)
                 if open_token >= 0:
                     last[open_token] = size + length
                 open_token = count
