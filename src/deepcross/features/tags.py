@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from deepcross.data.batch import Batch
-from deepcross.data.cells import Spans, id_spans, split
+from deepcross.data.cells import Spans, as_text, id_spans, joined, split, trimmed, true_at
 from deepcross.data.roles import Role
 from deepcross.features.base import Builder, Feature, Input
-from deepcross.features.category import whole_cell
+from deepcross.features.category import Category
 from deepcross.features.index import ABSENT
 from deepcross.features.vocabulary import Vocabulary
-from deepcross.kernels import Codes
+from deepcross.kernels import Codes, Mask
 
 
 class Bag(Feature, kw_only=True):
@@ -49,14 +49,33 @@ class Tags(Bag, kw_only=True):
     delimiter: str
 
     def tokens(self, batch: Batch) -> tuple[Codes, Spans]:
-        def parse(cells: pa.Array) -> tuple[Codes, Spans]:
-            offsets, items = split(cells, self.delimiter)
-            data, starts, ends = id_spans(items)
-            filled = ends > starts
-            before = np.concatenate([[0], np.cumsum(filled)]).astype(np.int32)
-            return before[offsets], Spans(data, starts[filled], ends[filled])
+        offsets, items = _items(batch, self.column, self.delimiter)
+        data, starts, ends = id_spans(items)
+        filled = ends > starts
+        return _offsets_among(filled, offsets), Spans(data, starts[filled], ends[filled])
 
-        return batch.read(self.column, parse)
+
+class WholeTags(Category, kw_only=True):
+    """A row's tags as one value to count, which is the same for a list and for any way of writing it."""
+
+    delimiter: str
+
+    def values(self, batch: Batch) -> pa.Array:
+        offsets, items = _items(batch, self.column, self.delimiter)
+        items = trimmed(items)
+        return joined(pa.ListArray.from_arrays(_offsets_among(true_at(items.is_valid()), offsets), items.drop_null()))
+
+
+def _items(batch: Batch, column: str, delimiter: str) -> tuple[Codes, pa.Array]:
+    def parse(cells: pa.Array) -> tuple[Codes, pa.Array]:
+        offsets, items = split(cells, delimiter)
+        return offsets, as_text(items)
+
+    return batch.read_once(column, "tags", parse)
+
+
+def _offsets_among(kept: Mask, offsets: Codes) -> Codes:
+    return np.concatenate([[0], np.cumsum(kept)]).astype(np.int32).take(offsets)
 
 
 def unpack(lists: pa.Array) -> tuple[Codes, Codes]:
@@ -67,4 +86,9 @@ def unpack(lists: pa.Array) -> tuple[Codes, Codes]:
 
 def build(role: Role, builder: Builder) -> list[Feature]:
     tags = Tags(name=role.column, column=role.column, vocabulary=builder.vocabulary(role), delimiter=role.delimiter)
-    return [tags, *whole_cell(role, builder)]
+    if not builder.settings.counts:
+        return [tags]
+    name = f"{role.column}:whole"
+    vocabulary = builder.vocabulary(role, name)
+    whole = WholeTags(name=name, column=role.column, vocabulary=vocabulary, embedded=False, delimiter=role.delimiter)
+    return [tags, whole]
