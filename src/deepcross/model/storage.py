@@ -26,6 +26,7 @@ FORMAT = "deepcross-model"
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
 _TENSOR_FILE = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
+_SCRATCH = re.compile(rf"\.{re.escape(MANIFEST)}\.[0-9a-f]+\.tmp")
 
 Content = TypeVar("Content")
 
@@ -33,7 +34,10 @@ Content = TypeVar("Content")
 def check_destination(path: PathLike) -> None:
     """Refuse a place that holds anything but a model."""
     target = Path(path)
-    if not target.exists() or (target.is_dir() and all(_TENSOR_FILE.fullmatch(f.name) for f in target.iterdir())):
+    if not target.exists():
+        return
+    # A first save into an empty folder leaves these if it is killed.
+    if target.is_dir() and all(_TENSOR_FILE.fullmatch(f.name) or _SCRATCH.fullmatch(f.name) for f in target.iterdir()):
         return
     try:
         _read_manifest(target)
@@ -73,8 +77,13 @@ def write(content: Any, path: PathLike) -> None:
         staged.chmod((scratch / MANIFEST).stat().st_mode)
         destination = target if target.exists() else scratch / "model"
         destination.mkdir(exist_ok=True)
-        move(staged, destination / name)
-        move(scratch / MANIFEST, destination / MANIFEST)
+        is_new = not (destination / name).exists()
+        try:
+            move(staged, destination / name)
+            move(scratch / MANIFEST, destination / MANIFEST)
+        finally:
+            if is_new and (scratch / MANIFEST).exists():  # No manifest will ever name these tensors.
+                (destination / name).unlink(missing_ok=True)
         if destination != target:
             destination.rename(target)
     for file in target.iterdir():
@@ -133,7 +142,8 @@ def _subclasses(base: type[Feature]) -> list[type[Feature]]:
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
-        problem = f"it holds no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        problem = "it is a file" if folder.exists() else "there is no such folder"
+        problem = f"it holds no {MANIFEST}" if folder.is_dir() else problem
         raise InputError(f"{folder} is not a model: {problem}. Give the folder that `deepcross train --out` wrote.")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
