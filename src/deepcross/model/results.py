@@ -39,7 +39,7 @@ def output_columns(probability: Doubles, classes: Sequence[str], threshold: floa
 
 
 class Tally:
-    """Collects scored batches. Exact ranking metrics need every score, so it keeps 12 to 20 bytes for each row."""
+    """Collects scored batches. Exact ranking metrics need every score, so it keeps 16 to 24 bytes for each row."""
 
     def __init__(self, labels: Labels, negative_rate: float, group: str | None, by: str | None) -> None:
         self._labels, self._negative_rate = labels, negative_rate
@@ -54,15 +54,13 @@ class Tally:
             log.warning("%s has no weight column %r, so every row counts once.", batch.origin, self._labels.weight)
             self._labels = msgspec.structs.replace(self._labels, weight=None)
         label, weight = self._labels.read(batch).weighted(self._negative_rate)
-        for name, part in (
-            ("probability", probability.astype(np.float32)),
-            ("label", label),
-            ("weight", weight),
-        ):
+        # With two classes the loss needs 1 - p, which float32 rounds away for a confident score.
+        kept = probability if probability.ndim == 1 else probability.astype(np.float32)
+        for name, part in (("probability", kept), ("label", label), ("weight", weight)):
             self._parts[name].append(part)
         for role, key in self._keys.items():
             self._parts[role].append(key.add(id_spans(batch.read(key.name, joined))))
-        if "by" in self._keys and len(self._keys["by"]) > MAX_SEGMENTS:
+        if "by" in self._keys and len(self._keys["by"]) - 1 > MAX_SEGMENTS:  # The blank always has a code.
             raise InputError(f"--by {self._keys['by'].name} has over {MAX_SEGMENTS:,} values. Try it as --group.")
         for column, (new, values) in unknown.items():
             self._unknown[column] += new
