@@ -29,7 +29,7 @@ def event_time(sample: Sequence[Batch], roles: Sequence[Role], split_by: str | N
             raise InputError(f"split_by needs a time column, and {column!r} is not one. Add --time {column}.")
         return times[column]
     ids = [role.column for role in roles if role.kind == "category" or role.repeats]
-    latest: dict[str, float] = {}
+    merit: dict[str, tuple[bool, bool, float]] = {}
     for column, role in times.items():
         seconds = np.concatenate([read_seconds(batch, column, role.packed) for batch in sample])
         if np.isnan(seconds).mean() > 0.01:  # Every event has a time. A purchase that may not follow does not.
@@ -41,8 +41,9 @@ def event_time(sample: Sequence[Batch], roles: Sequence[Role], split_by: str | N
         # A request id fixes the event's time too, but then the log is in order or the rows are close in time.
         fixed = (not in_order or np.ptp(known) > 92 * _DAY) and any(_fixes(sample, name, known) for name in ids)
         if not fixed and (in_order or not lifelong):
-            latest[column] = float(np.median(known)) + in_order * 1e12
-    return times[max(latest, key=lambda column: latest[column])] if latest else None
+            # A time that stands still in the sample may be the log's first day, or only the date of the export.
+            merit[column] = bool(in_order), bool(steps.any()), float(np.median(known))
+    return times[max(merit, key=lambda column: merit[column])] if merit else None
 
 
 def _fixes(sample: Sequence[Batch], column: str, seconds: Doubles) -> bool:
