@@ -8,12 +8,11 @@ from deepcross.errors import InputError
 
 
 def find_device(name: str) -> torch.device:
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+    if not (parts := re.fullmatch(r"cpu|cuda(?::(0|[1-9][0-9]*))?", name)):
         raise InputError(f"The device must be cpu, cuda or cuda:N, not {name!r}.")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    if name != "cpu" and int(parts[1] or 0) >= torch.cuda.device_count():  # torch's own index wraps at 128.
         raise InputError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
-    return device
+    return torch.device(name)
 
 
 def has_bfloat16(device: torch.device) -> bool:
