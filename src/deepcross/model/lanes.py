@@ -7,21 +7,23 @@ elementwise work run in parallel too, and no thread spins while it waits, so two
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from threading import Barrier
+from threading import Barrier, Lock
 
 import torch
 
 # More lanes than this would queue for the GIL. Further cores work inside each lane's operations.
 MAX_LANES = 8
+# While lanes start, the process's setting is a lane's share. A caller that first read it then would keep it.
+_STARTING = Lock()
 
 
 def lane_count() -> int:
-    return min(torch.get_num_threads(), MAX_LANES)
+    with _STARTING:
+        return min(torch.get_num_threads(), MAX_LANES)
 
 
 @contextmanager
 def lanes(count: int) -> Iterator[ThreadPoolExecutor]:
-    cores = torch.get_num_threads()
     started = Barrier(count)
 
     def start(_: int) -> None:
@@ -31,9 +33,11 @@ def lanes(count: int) -> Iterator[ThreadPoolExecutor]:
         started.wait()
 
     with ThreadPoolExecutor(count, "deepcross") as pool:
-        try:
-            list(pool.map(start, range(count)))
-        finally:
-            started.abort()
-            torch.set_num_threads(cores)  # The lanes keep theirs, and threads started later get the old one.
+        with _STARTING:
+            cores = torch.get_num_threads()
+            try:
+                list(pool.map(start, range(count)))
+            finally:
+                started.abort()
+                torch.set_num_threads(cores)  # The lanes keep theirs, and threads started later get the old one.
         yield pool
