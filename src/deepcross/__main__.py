@@ -1,5 +1,3 @@
-import sys
+from deepcross.cli import run
 
-from deepcross.cli import main
-
-sys.exit(main())
+run()

@@ -94,7 +94,9 @@ class Features(Section, frozen=True):
 class Network(Section, frozen=True):
     """The network"""
 
-    name: Annotated[str, about("dcn, dcn-v2, deep-crossing, gdcn, fcn, mlp or logistic")] = "dcn"
+    name: Annotated[
+        str | None, about("dcn, dcn-v2, deep-crossing, gdcn, fcn, mlp or logistic; by default a small low-rank dcn-v2")
+    ] = None
     embedding_dim: Annotated[Count | Literal["fourth-root"] | None, about("the embeddings' width")] = None
     embedding: Annotated[
         Literal["lookup", "relu"],
@@ -135,8 +137,9 @@ class Training(Section, frozen=True):
     clip_norm: Annotated[Positive | None, about("clip the dense gradient to this norm")] = None
     row_optimizer: Annotated[Literal["adagrad", "adam"], about("row-wise Adagrad or lazy Adam")] = "adagrad"
     row_learning_rate: Annotated[Positive | None, about("the rate for embedding rows")] = None
-    row_l2: Annotated[NonNegative, about("L2 on a row, divided by its value's frequency")] = 5.0
+    row_l2: Annotated[NonNegative, about("L2 on a row, divided by its value's frequency")] = 3.0
     row_gradient: Annotated[Literal["sum", "mean"], about("how a row's uses in a batch combine")] = "sum"
+    input_dropout: Annotated[Fraction, about("dropout on the stacked input, reached over ten epochs")] = 0.1
     weight_averaging: Annotated[bool, about("keep a moving average of the weights")] = True
     early_stopping: Annotated[bool, about("validate within the epoch, stop early, keep the best")] = True
     calibrate: Annotated[bool, about("fit a calibrator, and keep it if it helps")] = True

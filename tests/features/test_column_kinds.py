@@ -22,6 +22,7 @@ COLUMNS = {
     "only infinite": [np.inf] * 5,
     "constant": [7.0] * 1000,
     "constant fraction": [0.1] * 1000,
+    "constant that float32 rounds": [46.0] * 1000,
     "empty": [np.nan] * 5,
     "flag": [0.0, 1.0] * 5,
 }

@@ -1,14 +1,24 @@
 """The command line: a thin shell over the Python API."""
 
+import gc
 import io
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from deepcross.cli.parser import build_parser
 from deepcross.errors import InputError
+
+
+def run() -> NoReturn:
+    """The program. Collecting torch's million objects again and again would add a second to each command."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

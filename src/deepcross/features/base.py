@@ -10,7 +10,7 @@ from deepcross.config import Features
 from deepcross.data.batch import Batch
 from deepcross.data.roles import Role
 from deepcross.features.vocabulary import Vocabulary
-from deepcross.kernels import Codes
+from deepcross.kernels import Codes, Floats
 
 
 class Input(NamedTuple):
@@ -32,8 +32,10 @@ class Key(NamedTuple):
     """A discrete view of a feature, which can be counted and crossed."""
 
     name: str
-    always: bool
-    """Counted on its own even if the search finds no use for it."""
+    column: str
+    use: Literal["always", "on trial", "flag", "range"]
+    """A key on trial is counted only if the search finds a use for it. A flag or a range of a quantity only ever
+    refines another key: a network crosses numbers better than a grid of counts does."""
     floor: int = 1
 
 
@@ -64,6 +66,9 @@ class Feature(msgspec.Struct, tag=True, kw_only=True):
 
     def fit(self, sample: pa.Array) -> None:
         """Sees a random sample of the training rows, after `tally`."""
+
+    def review(self, sample: pa.RecordBatch, mass: Floats) -> None:
+        """Sees all features of that sample, and each row's weight in each class, to decide whether to take part."""
 
     def inputs(self) -> list[Input]:
         raise NotImplementedError

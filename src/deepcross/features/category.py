@@ -39,8 +39,8 @@ class Category(Feature, kw_only=True):
     def encode(self, parsed: pa.Array) -> list[Any]:
         return [self.vocabulary.rows.take(self.codes(parsed))] if self.embedded else []
 
-    def key(self) -> Key:
-        return Key(self.name, self.counted, self.vocabulary.floor)
+    def key(self) -> Key | None:
+        return Key(self.name, self.column, "always" if self.counted else "on trial", self.vocabulary.floor)
 
     def codes(self, parsed: pa.Array) -> Codes:
         return np.asarray(parsed.to_numpy())

@@ -14,9 +14,10 @@ Cross = tuple[str, ...]
 KeyCodes = Mapping[str, Codes]
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
-# The prior's weight, as the rarer outcome's share of it. Impressions would be too weak at a low click rate.
+# The prior's weight, in events of the rarer outcome. A number of impressions would be too weak at a low click rate.
 _PRIOR_EVENTS = 2.0
-_COUNT_SCALE = 0.25
+# Small inputs start with a small influence, so that the network leans on the noisy ones only as far as they help.
+_COUNT_SCALE, _RATE_SCALE = 0.1, 0.4
 
 
 class Observed(NamedTuple):
@@ -50,6 +51,8 @@ class CountTable(msgspec.Struct):
     index: KeyIndex | None = None
     floor: int = 1
     """Entries with fewer rows read as unseen, because others like them were pruned."""
+    centre: float = 0.0
+    """The mean count feature, which is subtracted."""
 
 
 class Counts(msgspec.Struct):
@@ -97,7 +100,9 @@ class Counts(msgspec.Struct):
         """Write `width` inputs for each table to `out`, which is `[inputs, n]`."""
         scale, prior = self.reference_rows / max(self.rows, 1), np.array(self.prior, np.float32)
         for at, (table, entries) in enumerate(zip(self.tables, self.locate(codes), strict=True)):
-            count_features(table.sums, entries, table.floor, scale, prior, out[at * self.width : (at + 1) * self.width])
+            block = out[at * self.width : (at + 1) * self.width]
+            count_features(table.sums, entries, table.floor, scale, prior, block)
+            block[0] -= table.centre
 
     def build(self, blocks: Callable[[], Iterable[Observed]], rows: int, memory_mb: float, each: Map) -> None:
         """Count a log of `rows` rows in streaming passes, keeping the crosses within `memory_mb`."""
@@ -105,6 +110,10 @@ class Counts(msgspec.Struct):
             self._choose_entries(blocks, room, each)
         self.add(blocks(), 2**62 if rows <= room else 0, each)
         self.reference_rows = self.rows
+        for table in self.tables:
+            seen, weight = table.sums[:, 0], table.sums[:, 1:].sum(1)
+            others = np.log1p(weight * (1 - 1 / np.maximum(seen, 1)))
+            table.centre = round(_COUNT_SCALE * float((seen * others).sum(dtype=np.float64)) / self.rows, 2)
 
     def room(self, memory_mb: float) -> int:
         """The entries that each cross may have: a key, up to four slots and the sums."""
@@ -158,7 +167,7 @@ class Counts(msgspec.Struct):
     def _choose_entries(self, blocks: Callable[[], Iterable[Observed]], room: int, each: Map) -> None:
         """Find each cross's most frequent entries, a level at a time, dropping the rarest whenever it is full."""
         for level in self._levels():
-            parents = Counts([table for table in self.tables if len(table.keys) < len(level[0].keys)], self.prior)
+            parents = msgspec.structs.replace(self, tables=[t for t in self.tables if len(t.keys) < len(level[0].keys)])
             pruners = [_Pruner(table, room) for table in level]
             for table in level:
                 table.floor = max([table.floor, *(t.floor for t in parents.tables if t.keys == table.keys[:-1])])
@@ -220,4 +229,4 @@ def count_features(sums: Floats, entries: Codes, floor: int, scale: float, prior
             share, hits = prior[label], sums[entry, 1 + label]
             strength = np.float32(_PRIOR_EVENTS) / min(share, one - share)
             odds = (hits / share + strength) / (max(total - hits, np.float32(0)) / (one - share) + strength)
-            out[1 + label - first, row] = np.log(odds)
+            out[1 + label - first, row] = np.float32(_RATE_SCALE) * np.log(odds)

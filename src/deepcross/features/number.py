@@ -4,15 +4,18 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from deepcross.data.batch import Batch
 from deepcross.data.numbers import number_ids, parse_numbers, require_numbers
 from deepcross.data.roles import Role
 from deepcross.features.base import Builder, Feature, Input, Key
 from deepcross.features.category import Category
-from deepcross.kernels import Codes, Doubles
+from deepcross.features.index import ABSENT
+from deepcross.kernels import Codes, Doubles, Floats
 
 PIECES = 24
+_MIN_DISPERSION = 2.0
 _LARGEST = 1e30
 
 
@@ -37,25 +40,23 @@ class Number(Feature, kw_only=True):
         return batch.read(self.column, lambda cells: require_numbers(cells, decimal, remedy))
 
     def parse(self, batch: Batch, learn: bool) -> pa.Array:
-        return pa.array(np.clip(self.values(batch, learn), -_LARGEST, _LARGEST).astype(np.float32))
+        return pa.array(np.clip(self.values(batch, learn), -_LARGEST, _LARGEST))
 
     def tally(self, parsed: pa.Array) -> None:
         values = parsed.to_numpy()
-        finite = values[np.abs(values) < np.float32(_LARGEST)]
+        finite = values[np.abs(values) < _LARGEST]
         self.low, self.high = float(finite.min(initial=self.low)), float(finite.max(initial=self.high))
         self.has_missing |= bool(np.isnan(values).any())
 
     def fit(self, sample: pa.Array) -> None:
         if self.low > self.high:
             self.low = self.high = 0.0
-        values = np.clip(sample.to_numpy().astype(np.float64), self.low, self.high)
+        values = np.clip(sample.to_numpy(), self.low, self.high)
         values = np.sort(np.append(values[~np.isnan(values)], [self.low, self.high]))
         self.knots = _knots(values).tolist()
         if self.scale == "log":
-            self.centre, self.spread = (
-                float(_signed_log(values).mean()),
-                float(_signed_log(values).std()) or 1.0,
-            )
+            self.centre = float(_signed_log(values).mean())
+            self.spread = float(_signed_log(values).std()) if np.ptp(_signed_log(values)) else 1.0
         elif self.scale == "piecewise":
             self.centre = float(np.interp(np.median(values), self.knots, range(len(self.knots))))
 
@@ -74,8 +75,10 @@ class Number(Feature, kw_only=True):
         scaled = (_signed_log(values) - self.centre) / self.spread if self.scale == "log" else values
         return [np.where(np.isnan(scaled), 0, scaled)]
 
-    def key(self) -> Key:
-        return Key(self.name, always=False)
+    def key(self) -> Key | None:
+        if self.lenient and len(self.knots) <= PIECES // 2:  # Its category says the same.
+            return None
+        return Key(self.name, self.column, "range" if len(self.knots) > 2 else "flag")
 
     def codes(self, parsed: pa.Array) -> Codes:
         step = 2 if len(self.knots) > PIECES // 2 else 1
@@ -89,6 +92,39 @@ class Number(Feature, kw_only=True):
 class NumberAsCategory(Category, kw_only=True):
     def values(self, batch: Batch) -> pa.Array:
         return batch.read(self.column, lambda cells: number_ids(cells, batch.spelling.decimal))
+
+    def key(self) -> Key | None:
+        return super().key() if self.embedded else None
+
+    def unknown(self, parsed: pa.Array) -> tuple[int, int]:
+        return int((self.codes(parsed) == ABSENT).sum()), len(parsed)
+
+    def review(self, sample: pa.RecordBatch, mass: Floats) -> None:
+        """Stand down if the column is a smooth quantity: its exact values would only be noise to memorise.
+
+        That is so if its quantiles explain the label, and within them the values differ little more than by chance.
+        """
+        values, numbers = (
+            self.codes(sample[self.name]) + 1,
+            np.nan_to_num(sample[_range(self.column)].to_numpy(), nan=-np.inf),
+        )
+        bins = np.searchsorted(_knots(numbers), numbers)
+        (by_bin, bin_count), (by_value, value_count) = _explained(bins, mass), _explained(values, mass)
+        within, freedom = by_value - by_bin, value_count - bin_count
+        if freedom > 0 and by_bin > 3 * bin_count + 10 and within < _MIN_DISPERSION * freedom:
+            self.embedded = within - freedom > by_bin - bin_count
+
+
+def _range(column: str) -> str:
+    return f"{column}:range"
+
+
+def _explained(groups: NDArray[np.integer[Any]], mass: Floats) -> tuple[float, int]:
+    """Pearson's statistic of groups against classes, per class, and the number of groups, which chance would give."""
+    sums = np.stack([np.bincount(groups, weights) for weights in mass.T if weights.any()], 1)
+    sums = sums[sums.sum(1) > 0]
+    expected = np.outer(sums.sum(1), sums.sum(0)) / max(sums.sum(), 1e-30)
+    return float(((sums - expected) ** 2 / expected).sum()) / max(sums.shape[1] - 1, 1), len(sums)
 
 
 def _knots(ascending: Doubles) -> Doubles:
@@ -114,6 +150,6 @@ def build(role: Role, builder: Builder) -> list[Feature]:
     if mode != "auto" or not role.repeats:
         return [Number(name=role.column, column=role.column, scale=scale)]
     return [
-        Number(name=f"{role.column}:range", column=role.column, scale=scale, lenient=True),
+        Number(name=_range(role.column), column=role.column, scale=scale, lenient=True),
         NumberAsCategory(name=role.column, column=role.column, vocabulary=builder.vocabulary(role)),
     ]

@@ -20,8 +20,8 @@ _MAX_KEYS = 40
 _JUDGED_CELLS = 20_000
 _SHORTLIST = 24
 _MIN_GAIN = 5e-4  # Of the loss. A smaller gain does not pay for its table.
-_MIN_Z = 2.0
-_MAX_FAILURES = 4
+_MIN_Z = 1.5
+_MAX_FAILURES = 6
 _RIDGE = 0.03
 
 
@@ -29,7 +29,7 @@ _RIDGE = 0.03
 class _Candidate:
     keys: Cross
     features: Floats
-    """`[2, judged cells]`: the count and the rate, on the ranking rows and then on the confirming rows."""
+    """`[2, cells]`: the count and the rate on the ranking rows."""
 
 
 class _Sample:
@@ -45,6 +45,8 @@ class _Sample:
         ranking, confirming = min(len(train.mass) // 4, judged), min(len(valid.mass), judged)
         self.counted = len(train.mass) - ranking
         self.codes = {key: np.concatenate([codes, valid.codes[key][:confirming]]) for key, codes in train.codes.items()}
+        self._known: dict[Cross, Codes] = {(key,): codes for key, codes in self.codes.items()}
+        self._ranking_rows, self._classes = ranking, len(classes)
         self.mass = np.concatenate([train.mass, valid.mass[:confirming]])
         mass = self.mass[self.counted :, 1:].astype(np.float64)
         self.hits = mass[:, classes].ravel()
@@ -52,22 +54,25 @@ class _Sample:
         self.offset = np.tile(np.log(self.prior / (1 - self.prior))[classes], len(mass)).astype(np.float64)
         self.ranking, self.confirming = slice(0, ranking * len(classes)), slice(ranking * len(classes), None)
 
-    def entries(self, keys: Cross, known: dict[Cross, Codes]) -> Codes:
+    def features(self, keys: Cross, confirming: bool) -> Floats:
+        """`[2, cells]` on the ranking rows, and if asked, on the confirming rows after them."""
+        judged = slice(self.counted, None if confirming else self.counted + self._ranking_rows)
         if len(keys) == 1:
-            return self.codes[keys[0]]
-        left, right = (
-            known[keys[:-1]] if keys[:-1] in known else self.entries(keys[:-1], known),
-            self.codes[keys[-1]],
-        )
-        return KeyIndex().add(pair_keys(left, right))
+            counted, entries = self.codes[keys[0]][: self.counted], self.codes[keys[0]][judged]
+        else:  # Only the judged rows' entries are needed, and a table of those alone stays in the cache.
+            pairs, index = pair_keys(self._entries(keys[:-1]), self.codes[keys[-1]]), KeyIndex()
+            entries = index.add(pairs[judged])
+            counted = index.find(pairs[: self.counted])
+        sums = np.zeros((max(entries.max(), counted.max()) + 1, self.mass.shape[1]))
+        add_mass(sums, counted, self.mass)
+        out = np.empty((1 + self._classes, len(entries)), np.float32)
+        count_features(sums.astype(np.float32), entries, 1, 1.0, self.prior, out)
+        return np.stack([np.repeat(out[0], self._classes), out[1:].T.ravel()])
 
-    def candidate(self, keys: Cross, entries: Codes) -> _Candidate:
-        sums = np.zeros((int(entries.max()) + 1, self.mass.shape[1]))
-        add_mass(sums, entries[: self.counted], self.mass)
-        judged = entries[self.counted :]
-        out = np.empty((1 + len(self.hits) // len(judged), len(judged)), np.float32)
-        count_features(sums.astype(np.float32), judged, 1, 1.0, self.prior, out)
-        return _Candidate(keys, np.stack([np.repeat(out[0], len(out) - 1), out[1:].T.ravel()]))
+    def _entries(self, keys: Cross) -> Codes:
+        if keys not in self._known:
+            self._known[keys] = KeyIndex().add(pair_keys(self._entries(keys[:-1]), self.codes[keys[-1]]))
+        return self._known[keys]
 
 
 class _Logistic:
@@ -95,16 +100,17 @@ class _Logistic:
         )
 
     def adding(self, candidate: _Candidate) -> "_Logistic":
-        return _Logistic(self.sample, np.vstack([self.design, candidate.features]), self.weights)
+        features = self.sample.features(candidate.keys, confirming=True)
+        return _Logistic(self.sample, np.vstack([self.design, features]), self.weights)
 
     def promise(self, candidate: _Candidate) -> float:
         """A quick score test that overlooks what the model already holds."""
-        x = candidate.features[:, self.sample.ranking]
+        x = candidate.features
         return float(((x @ self.residual) ** 2 / ((x * x) @ self.curvature + _RIDGE)).sum())
 
     def score(self, candidate: _Candidate) -> float:
         """Rao's score test: about twice the loss that adding the candidate would save."""
-        x = candidate.features[:, self.sample.ranking]
+        x = candidate.features
         overlap = (self.curved @ x.T).astype(np.float64)
         information = (x * self.curvature) @ x.T - overlap.T @ np.linalg.solve(self.hessian, overlap)
         gradient = x @ self.residual
@@ -127,25 +133,31 @@ def search_crosses(
     if not limit or min(len(train.mass), len(valid.mass)) < 20:
         return []
     sample = _Sample(train, valid, prior)
-    entries: dict[Cross, Codes] = {}
+    about = {key.name: key for key in keys}
 
     def examine(crosses: Sequence[Cross]) -> list[_Candidate]:
-        return list(each(lambda cross: sample.candidate(cross, sample.entries(cross, entries)), crosses))
+        return list(each(lambda cross: _Candidate(cross, sample.features(cross, confirming=False)), crosses))
 
     ones = np.ones((1, len(sample.hits)), np.float32)
     blank = _Logistic(sample, ones, np.zeros(0))
     singles = sorted(examine([(key.name,) for key in keys]), key=blank.score, reverse=True)
     names = [single.keys[0] for single in singles[:_MAX_KEYS] if np.ptp(sample.codes[single.keys[0]])]
-    counted = [single for single in singles if single.keys in given][: 2 * _MAX_KEYS]
-    counted += examine([cross for cross in given if len(cross) > 1])
-    model = _Logistic(sample, np.vstack([ones, *(candidate.features for candidate in counted)]), np.zeros(0))
+    inputs = [single.keys for single in singles if about[single.keys[0]].use != "on trial"][:_MAX_KEYS]
+    inputs += [cross for cross in given if len(cross) > 1]
+    design = [ones, *each(lambda cross: sample.features(cross, confirming=True), inputs)]
+    model = _Logistic(sample, np.vstack(design), np.zeros(0))
 
     tried = {frozenset(cross) for cross in given}
 
+    def is_sensible(cross: Cross) -> bool:
+        uses = [about[key].use for key in cross]
+        distinct = len({about[key].column for key in cross}) == len(cross) <= MAX_SIZE
+        return distinct and uses.count("range") <= 1 and not set(uses) <= {"flag", "range"}
+
     def extensions(bases: Sequence[Cross]) -> list[_Candidate]:
         fresh: dict[Cross, None] = {}
-        for cross in ((*base, name) for base in bases for name in names if name not in base and len(base) < MAX_SIZE):
-            if frozenset(cross) not in tried:
+        for cross in ((*base, name) for base in bases for name in names):
+            if is_sensible(cross) and frozenset(cross) not in tried:
                 tried.add(frozenset(cross))
                 fresh[cross] = None
         return examine(list(fresh))
@@ -162,6 +174,5 @@ def search_crosses(
             continue
         model, failures = larger, 0
         found.append(best.keys)
-        entries[best.keys] = sample.entries(best.keys, entries)
         candidates += extensions([best.keys])
     return found

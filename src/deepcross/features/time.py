@@ -19,13 +19,12 @@ _ALWAYS: tuple[Part, ...] = ("hour", "weekday")
 # A log often spans one month or one year, and a date never recurs. These are counted only if that helps
 # on the validation rows.
 _ON_TRIAL: tuple[Part, ...] = ("day", "month", "date", "date-hour")
-_DAYS_TO_2020 = 18262
 
 
 def read_seconds(batch: Batch, column: str, packed: str | None) -> Doubles:
     def parse(cells: pa.Array) -> Doubles:
         seconds, stray = parse_times(cells, batch.spelling.date_order, packed)
-        refuse(stray, cells, "{} is not a time. Correct the cell, or write times like 2024-01-31 13:45:00.")
+        refuse(stray, cells, "{} is not a time. Correct the cell, or train with this column under --category.")
         return seconds
 
     return batch.read_once(column, "seconds", parse)
@@ -54,7 +53,7 @@ class Trend(Number, kw_only=True):
     packed: str | None
 
     def values(self, batch: Batch, learn: bool) -> Doubles:
-        return read_seconds(batch, self.column, self.packed) / 86400 - _DAYS_TO_2020  # Small enough for float32.
+        return read_seconds(batch, self.column, self.packed)
 
 
 def build(role: Role, builder: Builder) -> list[Feature]:

@@ -17,8 +17,11 @@ class Calibration(msgspec.Struct, frozen=True):
 
     def probabilities(self, logits: Floats) -> Doubles:
         """`[n]` from one logit, and otherwise `[n, classes]`."""
-        shares = np.exp(_log_softmax(_per_class(self.slope * logits.astype(np.float64) + self.intercepts)))
+        shares = np.exp(self.log_shares(logits))
         return np.ascontiguousarray(shares[:, 1]) if logits.shape[1] == 1 else shares
+
+    def log_shares(self, logits: Floats) -> Doubles:
+        return _log_softmax(_per_class(self.slope * logits.astype(np.float64) + self.intercepts))
 
 
 def _per_class(logits: Doubles) -> Doubles:
@@ -32,25 +35,22 @@ def _log_softmax(logits: Doubles) -> Doubles:
 
 
 def calibrate(plain: Calibration, logits: Floats, mass: Floats) -> Calibration:
-    """A fitted calibration if it beats `plain` on rows that it was not fitted on, and otherwise `plain`.
+    """`fitted`, if that beats `plain` on rows that it was not fitted on, and otherwise `plain`."""
+    folds, saved = np.arange(len(logits)) % _FOLDS, np.zeros(len(logits))
+    for inside in (folds == fold for fold in range(_FOLDS)):
+        other = fitted(plain, logits[~inside], mass[~inside])
+        saved[inside] = (mass[inside] * (other.log_shares(logits[inside]) - plain.log_shares(logits[inside]))).sum(1)
+    return fitted(plain, logits, mass) if saved.sum() > saved.std() * len(saved) ** 0.5 else plain
 
-    `mass` is `[n, classes]`: each row's weight in each class.
-    """
-    if len(logits) < _MIN_ROWS or not mass.sum(0).all():
+
+def fitted(plain: Calibration, logits: Floats, mass: Floats) -> Calibration:
+    """The best calibration for these rows. `mass` is `[n, classes]`: each row's weight in each class."""
+    if len(logits) < _MIN_ROWS or (mass.sum(0) > 0).sum() < 2:
         return plain
-    scores = _per_class(logits.astype(np.float64) + plain.intercepts)
-    weights = mass.astype(np.float64) / mass.sum(1).mean()
-    folds = np.arange(len(scores)) % _FOLDS
-    saved = -(weights * _log_softmax(scores)).sum(1)
-    for fold in range(_FOLDS):
-        inside = folds == fold
-        slope, shifts = _fit(scores[~inside], weights[~inside])
-        saved[inside] += (weights[inside] * _log_softmax(slope * scores[inside] + shifts)).sum(1)
-    slope, shifts = _fit(scores, weights)
-    if slope <= 0 or not saved.sum() > saved.std() * len(saved) ** 0.5:
-        return plain
+    weights = mass.astype(np.float64)
+    slope, shifts = _fit(_per_class(logits.astype(np.float64) + plain.intercepts), weights / weights.sum(1).mean())
     shifts = shifts[1:] - shifts[0] if logits.shape[1] == 1 else shifts
-    return Calibration(tuple((slope * np.array(plain.intercepts) + shifts).tolist()), slope)
+    return Calibration(tuple((slope * np.array(plain.intercepts) + shifts).tolist()), slope) if slope > 0 else plain
 
 
 def _fit(scores: Doubles, mass: Doubles) -> tuple[float, Doubles]:

@@ -24,12 +24,13 @@ WIDE = 256
 _DEFAULT_WIDTH = 8
 _ALIGNMENT = 16  # Matrix products run up to a third slower at other widths.
 _SLICE = 512
+_SPREAD = 0.01
 
 
 def build_network(settings: Network, blocks: Sequence[int], outputs: int) -> nn.Module:
     """The network for an input made of `blocks` of these widths."""
-    if settings.name not in NETWORKS:
-        raise InputError(f"There is no network {settings.name!r}. {suggest(settings.name, NETWORKS)}")
+    if settings.name is None or settings.name not in NETWORKS:
+        raise InputError(f"There is no network {settings.name!r}. {suggest(str(settings.name), NETWORKS)}")
     accepted = inspect.signature(NETWORKS[settings.name]).parameters
     options = settings.options()
     if unused := [option for option in options if option not in accepted]:
@@ -99,11 +100,11 @@ class Scorer(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def initialise(self, spread: float) -> None:
+    def initialise(self) -> None:
         for shelf in self.table.shelves:
             for span in shelf.spans.values():
                 part = shelf.weight[span]
-                part.copy_(torch.randn(part.shape) * spread if shelf.trainable else torch.eye(*part.shape))
+                part.copy_(torch.randn(part.shape) * _SPREAD if shelf.trainable else torch.eye(*part.shape))
 
     def grow(self, rows: dict[str, int]) -> None:
         """Lengthen the parts. A new row starts as the unknown row, which is how its value scored until now."""
@@ -139,7 +140,7 @@ class Scorer(nn.Module):
         """`[n, outputs]` in float32. On a CPU the rows go through in slices that fit its cache."""
         logits = np.empty((rows.size, self.outputs), np.float32)
         step = _SLICE if self.device.type == "cpu" else 16 * _SLICE
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
             for start in range(0, rows.size, step):
                 logits[start : start + step] = self(*self.gather(rows.slice(start, start + step))).cpu().numpy()
         return logits

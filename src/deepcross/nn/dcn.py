@@ -91,8 +91,6 @@ class DCN(CrossAndDeep):
     `cross_init` is the cross network's `init`.
     """
 
-    cross: CrossNetwork
-
     def __init__(
         self,
         width: int,
@@ -126,6 +124,3 @@ class DCN(CrossAndDeep):
             batch_norm=batch_norm == "deep" or (both and bool(hidden)),
             batch_norm_affine=batch_norm_affine,
         )
-
-    def _cross_share(self, x0: Tensor) -> Tensor:
-        return self.cross.project(x0, self.cross_score.weight)

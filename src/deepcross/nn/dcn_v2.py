@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ._checks import check_choice, check_counts
 from .network import DROPOUT, HIDDEN
@@ -32,6 +33,23 @@ class CrossNetworkV2(CrossTower):
         if rank is not None:
             check_counts(rank=rank)
         super().__init__(_layer(width, rank, experts) for _ in range(layers))
+
+    def project(self, x0: Tensor, matrix: Tensor) -> Tensor:
+        """For one output `s`, a last layer of low rank collapses into narrow products, with no pass over `x_L`:
+
+        s . x_L = s . x + (s * b) . x0 + (V' x) . (U' (s * x0))
+        """
+        *earlier, last = self.layers
+        if len(matrix) > 1 or not isinstance(last, nn.Sequential):
+            return super().project(x0, matrix)
+        v, u, b = (last.get_parameter(name) for name in ("0.weight", "1.weight", "1.bias"))
+        of_x, of_x0 = [v, matrix], [u.T * matrix, b * matrix]  # each [rank + 1, width]
+        if earlier:
+            left, right = F.linear(self._through(earlier, x0), torch.cat(of_x)), F.linear(x0, torch.cat(of_x0))
+        else:
+            left, right = F.linear(x0, torch.cat(of_x + of_x0)).chunk(2, 1)
+        (left, linear), (right, biased) = (side.to(matrix.dtype).split(len(v), 1) for side in (left, right))
+        return (left * right).sum(1, keepdim=True) + linear + biased  # [n, 1]
 
 
 def _layer(width: int, rank: int | None, experts: int) -> nn.Module:

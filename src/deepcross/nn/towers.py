@@ -1,9 +1,8 @@
 """A cross tower joined to a deep tower: the frame of DCN, DCN-V2 and GDCN."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, Protocol
 
-import torch
 from torch import Tensor, nn
 
 from ._checks import check_choice, check_widths
@@ -11,6 +10,13 @@ from .mlp import MLP
 from .network import DROPOUT, Network, Score
 
 Structure = Literal["parallel", "stacked"]
+
+
+class Projectable(Protocol):
+    """A cross tower that can also give its share of the logits, perhaps without forming its output."""
+
+    def __call__(self, x0: Tensor, /) -> Tensor: ...
+    def project(self, x0: Tensor, matrix: Tensor) -> Tensor: ...
 
 
 class CrossTower(nn.Module):
@@ -21,9 +27,16 @@ class CrossTower(nn.Module):
         self.layers = nn.ModuleList(layers)
 
     def forward(self, x0: Tensor) -> Tensor:
+        return self._through(self.layers, x0)
+
+    def project(self, x0: Tensor, matrix: Tensor) -> Tensor:
+        """`x_L matrix'` for an `[outputs, width]` matrix."""
+        return nn.functional.linear(self(x0), matrix)
+
+    def _through(self, layers: Iterable[nn.Module], x0: Tensor) -> Tensor:
         x = x0
-        for layer in self.layers:
-            x = torch.addcmul(x, x0, layer(x))  # [n, width]
+        for layer in layers:
+            x = (x0 * layer(x)).add_(x)  # [n, width]; addcmul would take two more passes in its gradient
         return x
 
 
@@ -40,7 +53,7 @@ class CrossAndDeep(Network):
         self,
         width: int,
         outputs: int,
-        cross: nn.Module,
+        cross: Projectable,
         *,
         hidden: Sequence[int],
         dropout: float,
@@ -65,11 +78,7 @@ class CrossAndDeep(Network):
             raise ValueError(f"dropout acts on the hidden layers, and hidden is empty; got {dropout!r}")
 
     def forward(self, x0: Tensor) -> Tensor:
-        logits = self.bias if self.stacked else self.bias + self._cross_share(x0)
+        logits = self.bias if self.stacked else self.bias + self.cross.project(x0, self.cross_score.weight)
         if self.deep is not None:
             logits = logits + self.deep_score(self.deep(self.cross(x0) if self.stacked else x0))
         return logits  # [n, outputs]
-
-    def _cross_share(self, x0: Tensor) -> Tensor:
-        share: Tensor = self.cross_score(self.cross(x0))  # [n, outputs]
-        return share

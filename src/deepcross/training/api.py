@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from deepcross.analysis.evaluation import evaluate_scores
+from deepcross.analysis.metrics import Metrics
 from deepcross.config import Config, Settings, resolve
 from deepcross.data.labels import LabelSurvey
 from deepcross.data.source import Data
@@ -35,7 +36,7 @@ from deepcross.training.prepare import Preparation, given_crosses
 from deepcross.training.progress import Progress
 from deepcross.training.reading import Reader
 from deepcross.training.spool import Selection
-from deepcross.training.step import Stepper, needs_whole_batches
+from deepcross.training.step import Stepper
 
 log = logging.getLogger(__name__)
 
@@ -66,10 +67,13 @@ def train(
     resolved = resolve(config, {"label": label, **settings})
     if valid is not None and (resolved.training.holdout is not None or resolved.training.split_by):
         raise InputError("holdout and split_by choose validation rows, so leave them out when giving --valid.")
-    with torch.random.fork_rng(devices=[]), tempfile.TemporaryDirectory(prefix="deepcross-") as folder:
-        build_network(resolved.network, [16], 1)  # A mistake here should not wait for a long read.
-        with lanes(lane_count()) as pool:
-            return _Job(resolved, Path(folder), pool, Progress(progress)).run(data, valid)
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        build_network(plan.choose_network(resolved.network, 0), [16], 1)  # A mistake should not wait for a long read.
+        with tempfile.TemporaryDirectory(prefix="deepcross-") as folder, lanes(lane_count()) as pool:
+            job = _Job(resolved, Path(folder), pool, Progress(progress))
+            job.read(data, valid)
+            job.prepare()
+            return job.learn(fold_in_valid=valid is None)
 
 
 class _Job:
@@ -82,11 +86,6 @@ class _Job:
     def warn(self, message: str) -> None:
         log.warning(message)
         self.warnings.append(message)
-
-    def run(self, data: Data, valid_data: Data | None) -> Model:
-        self.read(data, valid_data)
-        self.prepare()
-        return self.learn(fold_in_valid=valid_data is None)
 
     def read(self, data: Data, valid_data: Data | None) -> None:
         settings, training = self.settings, self.settings.training
@@ -103,7 +102,8 @@ class _Job:
         self.rows = spool.rows
         spelling = found.source.spelling
         reading = msgspec.structs.replace(settings.reading, decimal=spelling.decimal, date_order=spelling.date_order)
-        self.settings = msgspec.structs.replace(settings, reading=reading)
+        network = plan.choose_network(settings.network, spool.rows)
+        self.settings = msgspec.structs.replace(settings, reading=reading, network=network)
         if valid_data is None:
             chosen = training.split_by not in (None, "random")
             self.train, self.valid, self.split = hold_out(spool, training.holdout, clock, chosen)
@@ -137,49 +137,37 @@ class _Job:
         self.crosses = prepared.count(self.named, sample, valid_sample) if self.settings.features.counts else []
 
     def learn(self, fold_in_valid: bool) -> Model:
-        settings, training, target, prepared = (
-            self.settings,
-            self.settings.training,
-            self.settings.target,
-            self.prepared,
-        )
+        settings, training, prepared = self.settings, self.settings.training, self.prepared
         cache = prepared.training_cache(self.folder / "rows.arrow")
         if not cache.weight:
             raise InputError("No rows are left to train on. Give more rows, or raise --downsample.")
-        stops_early = training.early_stopping and self.checked is not None
-        schedule = plan.make_plan(cache.rows, training, self.device, stops_early)
+        schedule = plan.make_plan(cache.rows, training, self.device, self.checked is not None)
         # The network learns the odds among the negatives that it sees. This restores those of the whole log.
-        correction = math.log(target.negative_rate * target.downsample)
+        correction = math.log(settings.target.negative_rate * settings.target.downsample)
         calibration = plain = Calibration((correction,) * self.labels.outputs)
-
-        torch.default_generator.manual_seed(training.seed)
-        scorer = Scorer(self.encoder, plan_parts(self.encoder, settings.network), settings.network, self.labels.outputs)
-        scorer.initialise(plan.SPREAD)
-        odds = torch.tensor(prepared.prior).log()
-        scorer.get_parameter("network.bias").data.copy_(odds[1:] - odds[0] - correction if len(odds) == 2 else odds)
-        scorer.move(self.device)
-
-        validation = None
+        scorer, validation, metrics = self._new_scorer(correction), None, None
         if self.checked:
-            examples = prepared.examples(self.checked.blocks(), target.negative_rate)
-            validation = Validation(RowCache(self.folder / "valid.arrow", examples), plain, self.pool)
-        count = 1 if needs_whole_batches(scorer) else max(min(lane_count(), schedule.batch_size // plan.LANE_ROWS), 1)
-        with lanes(count) as pool:
-            frequencies = {vocabulary.name: vocabulary.frequencies() for vocabulary in self.encoder.vocabularies()}
-            stepper = Stepper(scorer, frequencies, training, schedule, pool, count)
-            run = fit(stepper, cache, validation, schedule, stops_early, training.seed, self.progress)
+            examples = prepared.examples(self.checked.blocks(), settings.target.negative_rate)
+            validation = Validation(
+                RowCache(self.folder / "valid.arrow", examples), plain, training.calibrate, self.pool
+            )
+
+        with lanes(schedule.lanes) as pool:
+            stepper = Stepper(scorer, prepared.frequencies(), training, schedule, pool)
+            run = fit(stepper, cache, validation, training, self.progress)
+            if validation:
+                logits, label, weight = validation.score(scorer.eval(), validation.cache.rows)
+                if training.calibrate:
+                    calibration = calibrate(plain, logits, class_mass(label, weight, prepared.classes)[:, 1:])
+                metrics = msgspec.convert(
+                    evaluate_scores(calibration.probabilities(logits), label, weight).to_dict(), Metrics
+                )
             if fold_in_valid and self.valid:
-                stepper = fold_in(stepper, prepared, self.valid, cache.weight / cache.rows, self.folder, self.progress)
+                fold_in(stepper, prepared, self.valid, cache.weight / cache.rows, self.folder, self.progress)
         scorer.move("cpu")
 
-        metrics = None
-        if run.scores:
-            logits, label, weight = run.scores
-            if training.calibrate:
-                calibration = calibrate(plain, logits, class_mass(label, weight, len(self.labels.classes))[:, 1:])
-            metrics = evaluate_scores(calibration.probabilities(logits), label, weight)
         summary = Summary(
-            network=settings.network.name,
+            network=str(settings.network.name),
             rows=self.rows,
             validation=self.split,
             crosses=["*".join(cross) for cross in self.crosses],
@@ -205,3 +193,14 @@ class _Job:
             optimizer=stepper.state(),
         )
         return Model(description, scorer)
+
+    def _new_scorer(self, correction: float) -> Scorer:
+        """An untrained scorer that predicts the prior."""
+        network = self.settings.network
+        torch.default_generator.manual_seed(self.settings.training.seed)
+        scorer = Scorer(self.encoder, plan_parts(self.encoder, network), network, self.labels.outputs)
+        scorer.initialise()
+        odds = torch.tensor(self.prepared.prior).log()
+        scorer.get_parameter("network.bias").data.copy_(odds[1:] - odds[0] - correction if len(odds) == 2 else odds)
+        scorer.move(self.device)
+        return scorer

@@ -55,6 +55,10 @@ class RowCache:
         self._blocks = -(-self.rows // _BLOCK_ROWS)
         self._buffer_blocks = max(_BUFFER_BYTES * self._blocks // max(path.stat().st_size, 1), 64)
 
+    def sample(self, rows: int, random: np.random.Generator) -> Examples:
+        buffer = next(self.buffers(random))
+        return Examples.from_arrow(buffer.slice(0, rows).to_arrow())  # A copy, so that the buffer can go.
+
     def buffers(self, random: np.random.Generator | None = None, multiple: int = 1) -> Iterator[Examples]:
         """All rows once, shuffled if `random` is given. Each buffer but the last holds a `multiple` of rows."""
         order = np.arange(self._blocks) if random is None else random.permutation(self._blocks)

@@ -5,7 +5,7 @@ import numpy as np
 from deepcross.data.batch import Batch
 from deepcross.kernels import Doubles, Longs, kernel, mix
 
-FOLDS = 10
+FOLDS = 5
 _BITS = 26
 
 

@@ -14,7 +14,7 @@ from deepcross.training.step import Stepper
 
 def fold_in(
     stepper: Stepper, prepared: Preparation, held: Selection, unit: float, folder: Path, progress: Progress
-) -> Stepper:
+) -> None:
     """Grow the vocabularies, make one pass over the rows, and then add them to the counts."""
     encoder, settings = prepared.encoder, prepared.settings
     for block in held.blocks():
@@ -22,7 +22,7 @@ def fold_in(
             if hasattr(feature, "vocabulary"):
                 feature.tally(block.parsed[feature.name])
     prepared.assign_rows({})
-    stepper.grow({vocabulary.name: vocabulary.frequencies() for vocabulary in encoder.vocabularies()})
+    stepper.grow(prepared.frequencies())
     cache = RowCache(folder / "held.arrow", prepared.examples(held.where(prepared.sampled).blocks(), 1.0))
     if cache.rows:
         with progress.task("held-out rows", cache.rows) as advance:
@@ -35,4 +35,3 @@ def fold_in(
             counts.room(settings.features.count_memory_mb),
             prepared.each,
         )
-    return stepper

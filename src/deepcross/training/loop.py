@@ -11,40 +11,57 @@ import torch
 from torch import Tensor
 
 from deepcross.analysis.metrics import log_loss
+from deepcross.config import Training
 from deepcross.errors import InputError
+from deepcross.features.counts import class_mass
 from deepcross.kernels import Floats
-from deepcross.model.calibration import Calibration
+from deepcross.model.calibration import Calibration, fitted
 from deepcross.model.scorer import Scorer
 from deepcross.model.summary import Check
 from deepcross.threads import read_ahead
-from deepcross.training import plan as planning
 from deepcross.training.cache import Examples, RowCache
 from deepcross.training.progress import Progress
 from deepcross.training.step import Stepper
 
 _PIECE_ROWS = 2048
 _FINITE_EVERY = 16
+_FIT_ROWS = 10_000
+_NORM_ROWS = 2048
+_DROPOUT_EPOCHS = 10
 
 
 @dataclass
 class Validation:
     cache: RowCache
-    calibration: Calibration
+    plain: Calibration
+    calibrates: bool
     pool: Executor
 
-    def score(self, scorer: Scorer) -> tuple[Floats, Floats, Floats]:
-        """The logits, labels and weights of the validation rows."""
+    def score(self, scorer: Scorer, limit: int) -> tuple[Floats, Floats, Floats]:
+        """The logits, labels and weights of at most `limit` validation rows, which come in random order."""
         parts = []
         for buffer in self.cache.buffers():
-            pieces = [buffer.rows.slice(at, at + _PIECE_ROWS) for at in range(0, buffer.rows.size, _PIECE_ROWS)]
-            parts.append((np.concatenate(list(self.pool.map(scorer.logits, pieces))), buffer.label, buffer.weight))
+            rows, label, weight = buffer.slice(0, limit)
+            pieces = [rows.slice(at, at + _PIECE_ROWS) for at in range(0, rows.size, _PIECE_ROWS)]
+            parts.append((np.concatenate(list(self.pool.map(scorer.logits, pieces))), label, weight))
+            if not (limit := limit - rows.size):
+                break
         logits, label, weight = map(np.concatenate, zip(*parts, strict=True))
         _require_finite(float(logits.sum(dtype=np.float64)), "on the validation rows")
         return logits, label, weight
 
+    def loss(self, scorer: Scorer, limit: int) -> float:
+        """The log loss after calibration: growing overconfidence alone is no reason to stop, since that is mended."""
+        logits, label, weight = self.score(scorer, limit)
+        calibration = self.plain
+        if self.calibrates:
+            mass = class_mass(label[:_FIT_ROWS], weight[:_FIT_ROWS], max(scorer.outputs, 2))
+            calibration = fitted(self.plain, logits[:_FIT_ROWS], mass[:, 1:])
+        return log_loss(calibration.probabilities(logits), label, weight)
+
 
 class Best:
-    """A copy of the best weights so far. Table rows that no step has touched are never copied."""
+    """A copy of the best weights so far. Keeping new ones copies only the table rows that steps have touched."""
 
     def __init__(self, stepper: Stepper) -> None:
         self._stepper = stepper
@@ -69,8 +86,6 @@ class Run:
     history: list[Check] = field(default_factory=list)
     best_epoch: float = 0.0
     rows_per_second: float = 0.0
-    scores: tuple[Floats, Floats, Floats] | None = None
-    """`Validation.score` of the weights that were kept."""
 
 
 def batches(cache: RowCache, size: int, random: np.random.Generator) -> Iterator[Examples]:
@@ -80,25 +95,24 @@ def batches(cache: RowCache, size: int, random: np.random.Generator) -> Iterator
 
 
 def fit(
-    stepper: Stepper, cache: RowCache, validation: Validation | None, plan: planning.Plan, stops_early: bool,
-    seed: int, progress: Progress,
-) -> Run:  # fmt: skip
+    stepper: Stepper, cache: RowCache, validation: Validation | None, settings: Training, progress: Progress
+) -> Run:
     """Train, and leave the weights to use in `stepper.scorer`."""
-    run, best = Run(), Best(stepper)
+    plan, run, best = stepper.plan, Run(), Best(stepper)
+    sample = cache.sample(_NORM_ROWS, np.random.default_rng(settings.seed)).rows
     losses: list[float] = []
     rows = since = 0
     seconds, loss = 0.0, torch.zeros((), device=stepper.scorer.device)
 
     def check() -> None:
         nonlocal since
-        scorer, valid_loss, scores = stepper.averaged(), None, None
+        scorer, valid_loss = stepper.averaged(sample), None
         if validation:
-            scores = logits, label, weight = validation.score(scorer)
-            losses.append(valid_loss := log_loss(validation.calibration.probabilities(logits), label, weight))
+            losses.append(valid_loss := validation.loss(scorer, plan.check_rows))
         run.history.append(point := Check(rows / cache.rows, float(loss) / (rows - since), valid_loss))
-        if not stops_early or valid_loss == min(losses):
+        if not plan.stops_early or valid_loss == min(losses):
             best.keep(scorer)
-            run.best_epoch, run.scores = point.epoch, scores
+            run.best_epoch = point.epoch
         shown = "" if valid_loss is None else f", validation {valid_loss:.4f}"
         progress.note(
             f"epoch {point.epoch:.2f}: training loss {point.train_loss:.4f}{shown}, {rows / seconds:,.0f} rows/s"
@@ -108,9 +122,13 @@ def fit(
 
     def epoch(number: int) -> bool:
         nonlocal rows, seconds
+        # Short runs end before they memorise rows, so only long ones get the full rate.
+        stepper.input_dropout.p = settings.input_dropout * min(number / _DROPOUT_EPOCHS, 1)
         with progress.task(f"epoch {number + 1}", cache.rows) as advance:
             start = time.perf_counter()
-            for step, batch in enumerate(batches(cache, plan.batch_size, np.random.default_rng([seed, number])), 1):
+            for step, batch in enumerate(
+                batches(cache, plan.batch_size, np.random.default_rng([settings.seed, number])), 1
+            ):
                 loss.add_(stepper.step(batch, cache.weight / cache.rows))
                 rows += batch.rows.size
                 advance(batch.rows.size)
@@ -121,7 +139,7 @@ def fit(
                     seconds += time.perf_counter() - start
                     check()
                     start = time.perf_counter()
-                    if stops_early and planning.has_stalled(losses):
+                    if plan.stops_early and plan.has_stalled(losses):
                         return False
         return True
 

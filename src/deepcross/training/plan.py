@@ -3,54 +3,72 @@
 import math
 from dataclasses import dataclass
 
+import msgspec
 import torch
 
-from deepcross.config import Training
+from deepcross.config import Network, Training
+from deepcross.model.lanes import lane_count
 from deepcross.training.hardware import has_bfloat16
 
-LEARNING_RATE = 1e-3
-ROW_RATE = 0.05
-BATCH_FACTOR = 1.5
-SPREAD = 0.01
-PATIENCE = 3
-LANE_ROWS = 64
+_LEARNING_RATE = 3e-3
+_ADAGRAD_RATE = 0.4
+_MIN_GAIN = 3e-4  # Of the validation loss. Less does not count as progress.
+_LANE_ROWS = 128
 
 
 @dataclass(frozen=True)
 class Plan:
     batch_size: int
+    lanes: int
     epochs: int
+    stops_early: bool
     learning_rate: float
     row_learning_rate: float
     check_every: int
     """Steps between validations."""
+    check_rows: int
     bfloat16: bool
 
+    def has_stalled(self, losses: list[float]) -> bool:
+        """Whether validation has stopped improving. The longer a run took to reach its best, the longer it may try."""
+        best = next(at for at, loss in enumerate(losses) if loss <= min(losses) * (1 + _MIN_GAIN))
+        return len(losses) - 1 - best >= max(3, best // 4, min(100 // self.check_every, 10))
 
-def make_plan(rows: int, settings: Training, device: torch.device, stops_early: bool) -> Plan:
-    batch_size = settings.batch_size or min(max(1 << round(math.log2(BATCH_FACTOR * rows**0.5)), 32), 8192)
+
+def make_plan(rows: int, settings: Training, device: torch.device, can_validate: bool) -> Plan:
+    stops_early = settings.early_stopping and can_validate
+    batch_size = settings.batch_size or min(max(1 << round(math.log2(3 * rows**0.5)), 32), 8192)
     batch_size = min(batch_size, rows)
     steps = math.ceil(rows / batch_size)
     # Ids overfit within a pass or two, so check several times in each, and more often in a long one.
     checks = min(max(steps // 40, 1), 3 + rows // 2_000_000, 20)
-    learning_rate = settings.learning_rate or LEARNING_RATE
+    rate = settings.learning_rate or _LEARNING_RATE
     return Plan(
         batch_size=batch_size,
+        lanes=max(min(lane_count(), batch_size // _LANE_ROWS), 1) if device.type == "cpu" else 1,
         epochs=settings.epochs or (200 if stops_early else min(math.ceil(400 / steps), 20)),
-        learning_rate=learning_rate,
-        row_learning_rate=settings.row_learning_rate
-        or (learning_rate if settings.row_optimizer == "adam" else ROW_RATE),
+        stops_early=stops_early,
+        learning_rate=rate,
+        row_learning_rate=settings.row_learning_rate or (rate if settings.row_optimizer == "adam" else _ADAGRAD_RATE),
         check_every=math.ceil(steps / checks) if stops_early else steps,
+        check_rows=max(rows // 8, 20_000),
         bfloat16=has_bfloat16(device) if settings.precision == "auto" else settings.precision == "bfloat16",
+    )
+
+
+def choose_network(given: Network, rows: int) -> Network:
+    """The default network, unless one is named. Keys that are given keep their values."""
+    if given.name:
+        return given
+    # The wider tower pays where rows are plenty, and costs little where they are few.
+    hidden = (128, 64) if 50_000 <= rows < 1_000_000 else (256, 128)
+    dropout = 0.2 if rows < 50_000 and given.hidden is None else None
+    default = Network(name="dcn-v2", rank=16, cross_layers=1, hidden=hidden, dropout=dropout, batch_norm="deep")
+    return msgspec.structs.replace(
+        default, embedding_dim=given.embedding_dim, embedding=given.embedding, **given.options()
     )
 
 
 def min_count(rows: int) -> int:
     """The rows that a value needs for its own embedding."""
     return 2 if rows < 5_000_000 else 5
-
-
-def has_stalled(losses: list[float]) -> bool:
-    """Whether validation has stopped improving. A run that took long to reach its best gets longer to beat it."""
-    best = losses.index(min(losses))
-    return len(losses) - 1 - best >= max(PATIENCE, best // 4)

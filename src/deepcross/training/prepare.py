@@ -16,7 +16,7 @@ from deepcross.features.encoder import Encoder
 from deepcross.features.search import search_crosses
 from deepcross.features.tags import Bag, unpack
 from deepcross.features.vocabulary import Vocabulary
-from deepcross.kernels import Doubles, Mask
+from deepcross.kernels import Doubles, Floats, Mask
 from deepcross.training import plan
 from deepcross.training.cache import Examples, RowCache
 from deepcross.training.fate import FOLDS, fold, sample_draw
@@ -74,6 +74,8 @@ class Preparation:
         self.prior = (np.maximum(mass / mass.sum(), 1e-6) / np.maximum(mass / mass.sum(), 1e-6).sum()).tolist()
         sample = self.sample(self.train, self.rows)
         list(self.each(lambda feature: feature.fit(sample.parsed[feature.name]), self.encoder.features))
+        sample_mass = self.observe(sample, []).mass[:, 1:]
+        list(self.each(lambda feature: feature.review(sample.parsed, sample_mass), self.encoder.features))
         self.assign_rows(self._clicks())
         return sample
 
@@ -84,6 +86,9 @@ class Preparation:
     def assign_rows(self, clicks: dict[str, Doubles]) -> None:
         for vocabulary in self.encoder.vocabularies():
             vocabulary.assign_rows(self._min_count(), self.settings.features.max_values, clicks.get(vocabulary.name))
+
+    def frequencies(self) -> dict[str, Floats]:
+        return {vocabulary.name: vocabulary.frequencies() for vocabulary in self.encoder.vocabularies()}
 
     def sample(self, selection: Selection, rows: int) -> Block:
         """Some of the `rows` rows, in random order."""
@@ -104,7 +109,7 @@ class Preparation:
     def count(self, named: list[Cross], sample: Block, valid_sample: Block | None) -> list[Cross]:
         """Choose the crosses and build the count tables. Returns what is counted beyond the single columns."""
         features, keys = self.settings.features, self.encoder.countable()
-        singles = [(key.name,) for key in keys if key.always]
+        singles = [(key.name,) for key in keys if key.use == "always"]
         names = [key.name for key in keys]
         if valid_sample is None:
             fifth = np.arange(sample.size) % 5 == 0

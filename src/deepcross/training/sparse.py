@@ -14,7 +14,7 @@ from deepcross.training.dense import AVERAGING_POWER, BETA1, BETA2, EPSILON, ada
 
 # The columns of `state`, which share a cache line.
 SQUARES, L2, AVERAGED_AT = range(3)
-INITIAL_SQUARES = 1e-4
+INITIAL_SQUARES = 0.03
 
 
 class Step(NamedTuple):
@@ -43,7 +43,7 @@ class ShelfOptimizer:
 
     def update(self, fields: Longs, rows: Rows, gradient: Tensor, step: Step) -> None:
         arrays = self.shelf.weight.numpy(), self.state.numpy(), self.moments.numpy(), self.average.numpy()
-        _update(*arrays, gradient.numpy(), fields, *rows[:3], *step)
+        _update(*arrays, gradient.numpy(), fields, *rows[:3], step)
 
     def update_in_torch(self, rows: Rows, gradient: Tensor, step: Step) -> None:
         """The update for other devices, and the kernel's reference."""
@@ -127,10 +127,10 @@ class TableOptimizer:
 @kernel
 def _update(
     weight: Floats, state: Floats, moments: Floats, average: Floats, gradient: Floats,
-    fields: Longs, ids: Codes, offsets: Codes, bag_ids: Codes,
-    number: float, rate: float, scale: float, decay: float, mean: bool, scale_bags: bool,
+    fields: Longs, ids: Codes, offsets: Codes, bag_ids: Codes, step: Step,
 ) -> None:  # fmt: skip
     """One part at a time: sum the gradient of each distinct row in a small buffer, then update those rows."""
+    number, rate, scale, decay, mean, scale_bags = step
     most = reads = 0
     for field in range(len(fields)):
         source = fields[field, SOURCE]

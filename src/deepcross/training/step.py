@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from deepcross.config import Training
+from deepcross.features.rows import Rows
 from deepcross.kernels import Floats
 from deepcross.model.scorer import Scorer
 from deepcross.nn import dropout
@@ -20,22 +21,17 @@ from deepcross.training.plan import Plan
 from deepcross.training.sparse import TableOptimizer
 
 
-def needs_whole_batches(scorer: Scorer) -> bool:
-    return scorer.device.type != "cpu" or any(isinstance(m, nn.BatchNorm1d) for m in scorer.modules())
+def _batch_norms(module: nn.Module) -> list[nn.BatchNorm1d]:
+    return [part for part in module.modules() if isinstance(part, nn.BatchNorm1d)]
 
 
 class Stepper:
     """Each lane takes a slice of the batch, and then a share of the parameters to update."""
 
     def __init__(
-        self,
-        scorer: Scorer,
-        frequencies: dict[str, Floats],
-        settings: Training,
-        plan: Plan,
-        pool: Executor,
-        lanes: int,
+        self, scorer: Scorer, frequencies: dict[str, Floats], settings: Training, plan: Plan, pool: Executor
     ) -> None:
+        lanes = plan.lanes
         self.scorer, self.plan, self._pool, self._lanes = scorer.train(), plan, pool, lanes
         self._settings, self.steps, self._rows_only = settings, 0, False
         # A twin for validation, which reads the averaged weights.
@@ -44,6 +40,9 @@ class Stepper:
         self.dense = DenseOptimizer(scorer, settings, plan.learning_rate, lanes)
         self.sparse = TableOptimizer(scorer.table, frequencies, settings, plan.row_learning_rate, plan.batch_size)
         self._gradient = torch.empty(0)
+        self.input_dropout = dropout.Dropout(0.0)
+        for norm in _batch_norms(scorer):
+            norm.track_running_stats = False  # Lanes would race for them, and `averaged` measures its own.
         self._generators = [
             torch.Generator(scorer.device).manual_seed(settings.seed * 64 + lane) for lane in range(lanes)
         ]
@@ -84,7 +83,7 @@ class Stepper:
         gathered, positions = scorer.gather(part.rows)
         gathered = (gathered.bfloat16() if self.plan.bfloat16 else gathered).requires_grad_()
         with torch.autocast(device.type, torch.bfloat16, enabled=self.plan.bfloat16):
-            x0 = scorer.stem(gathered, positions)
+            x0 = self.input_dropout(scorer.stem(gathered, positions))
             own_loss = getattr(scorer.network, "loss", None)
             loss = own_loss(x0, criterion) if own_loss else criterion(scorer.network(x0))
         # Over the full batch size, so that a short last batch takes a short step.
@@ -94,20 +93,24 @@ class Stepper:
         self.dense.receive(lane, dense)
         return loss.detach() * len(label)
 
-    def averaged(self) -> Scorer:
-        """A scorer with the weights to use now. It is valid until the next step."""
+    def averaged(self, sample: Rows) -> Scorer:
+        """A scorer with the weights to use now, valid until the next step. Batch norm is measured on `sample`."""
+        twin = self._twin
         self._twin_weights.copy_(self.dense.average)
-        for ours, theirs in zip(self._twin.buffers(), self.scorer.buffers(), strict=True):
-            ours.copy_(theirs)
-        self._twin.table = self.sparse.averaged(self.steps)
-        return self._twin
+        twin.table = self.sparse.averaged(self.steps)
+        if norms := _batch_norms(twin):
+            for norm in norms:
+                norm.train().momentum = 1.0
+            with torch.no_grad():
+                twin(*twin.gather(sample))
+        return twin.eval()
 
     def grow(self, frequencies: dict[str, Floats]) -> None:
         """Lengthen the table to the grown vocabularies, and from now on train only its rows.
 
         With no rows left to validate on, the dense weights stay as they were chosen and calibrated.
         """
-        old, self._rows_only = self.sparse, True
+        old, self._rows_only, self.input_dropout.p = self.sparse, True, 0.0
         self.scorer.eval().grow({name: len(rows) for name, rows in frequencies.items()})
         settings = msgspec.structs.replace(self._settings, weight_averaging=False)
         self.sparse = TableOptimizer(
