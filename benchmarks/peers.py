@@ -6,6 +6,7 @@ The peers are told which columns are categories, as their users would tell them.
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,13 +31,17 @@ def read(folder: Path, split: str) -> tuple[pd.DataFrame, pd.Series]:
     return frame, label
 
 
-def catboost(texts: list[str], seed: int, train: tuple, valid: tuple, test: pd.DataFrame) -> np.ndarray:
+def fit_catboost(texts: list[str], seed: int, train: tuple, valid: tuple) -> Any:
     """Default settings, which keep the iteration that is best on the validation rows."""
     from catboost import CatBoostClassifier
 
-    categories = [column for column in test.select_dtypes(exclude="number") if column not in texts]
+    categories = [column for column in train[0].select_dtypes(exclude="number") if column not in texts]
     model = CatBoostClassifier(random_seed=seed, verbose=False, allow_writing_files=False)
-    return model.fit(*train, eval_set=valid, cat_features=categories, text_features=texts).predict_proba(test)
+    return model.fit(*train, eval_set=valid, cat_features=categories, text_features=texts)
+
+
+def catboost(texts: list[str], seed: int, train: tuple, valid: tuple, test: pd.DataFrame) -> np.ndarray:
+    return fit_catboost(texts, seed, train, valid).predict_proba(test)
 
 
 def lightgbm(texts: list[str], seed: int, train: tuple, valid: tuple, test: pd.DataFrame) -> np.ndarray:

@@ -261,7 +261,7 @@ def choices(annotation: Any) -> list[Any]:
 
 
 def _check_combinations(settings: Settings) -> None:
-    target, features = settings.target, settings.features
+    target, features, usual = settings.target, settings.features, Features()
     conflicts = {
         "crosses are counted, so they need counts = true": features.crosses and not features.counts,
         "format names the columns itself, so leave out columns": (settings.reading.format and settings.reading.columns),
@@ -272,6 +272,10 @@ def _check_combinations(settings: Settings) -> None:
         "classes needs two or more different values": (
             target.classes and len({name.casefold() for name in target.classes}) < max(len(target.classes), 2)
         ),
+        "max_crosses and count_memory_mb need counts = true": not features.counts
+        and (features.max_crosses not in (0, usual.max_crosses) or features.count_memory_mb != usual.count_memory_mb),
+        "hash_buckets needs columns to hash": not features.hash and features.hash_buckets != usual.hash_buckets,
+        "split_by needs a holdout above 0": settings.training.split_by and settings.training.holdout == 0,
         "max_tracked cannot be below max_values": features.max_tracked < features.max_values,
     }
     for message, conflict in conflicts.items():

@@ -54,7 +54,7 @@ def build(role: Role, builder: Builder) -> list[Feature]:
 
 
 def whole_cell(role: Role, builder: Builder) -> list[Feature]:
-    """A text or a set of tags as one value, so that it can be counted."""
+    """A text as one value, so that it can be counted."""
     if not builder.settings.counts:
         return []
     name = f"{role.column}:whole"

@@ -53,6 +53,8 @@ class CountTable(msgspec.Struct):
     """Entries with fewer rows read as unseen, because others like them were pruned."""
     centre: float = 0.0
     """The mean count feature, which is subtracted."""
+    lowest: float = 0.0
+    """The lowest count feature of any training row. Below it the network would have to guess."""
 
 
 class Counts(msgspec.Struct):
@@ -102,7 +104,7 @@ class Counts(msgspec.Struct):
         for at, (table, entries) in enumerate(zip(self.tables, self.locate(codes), strict=True)):
             block = out[at * self.width : (at + 1) * self.width]
             count_features(table.sums, entries, table.floor, scale, prior, block)
-            block[0] -= table.centre
+            block[0] = np.maximum(block[0], table.lowest) - table.centre
 
     def build(self, blocks: Callable[[], Iterable[Observed]], rows: int, memory_mb: float, each: Map) -> None:
         """Count a log of `rows` rows in streaming passes, keeping the crosses within `memory_mb`."""
@@ -114,6 +116,8 @@ class Counts(msgspec.Struct):
             seen, weight = table.sums[:, 0], table.sums[:, 1:].sum(1)
             others = np.log1p(weight * (1 - 1 / np.maximum(seen, 1)))
             table.centre = round(_COUNT_SCALE * float((seen * others).sum(dtype=np.float64)) / self.rows, 2)
+            rarest = others[seen > 0].min() if table.floor == 1 and seen.any() else 0
+            table.lowest = _COUNT_SCALE * max(int(rarest) - 1.0, 0.0)
 
     def room(self, memory_mb: float) -> int:
         """The entries that each cross may have: a key, up to four slots and the sums."""

@@ -76,13 +76,14 @@ class Number(Feature, kw_only=True):
         return [np.where(np.isnan(scaled), 0, scaled)]
 
     def key(self) -> Key | None:
-        if self.lenient and len(self.knots) <= PIECES // 2:  # Its category says the same.
+        if self.lenient and 0 < len(self.knots) <= PIECES // 2:  # Its category says the same.
             return None
         return Key(self.name, self.column, "range" if len(self.knots) > 2 else "flag")
 
     def codes(self, parsed: pa.Array) -> Codes:
         step = 2 if len(self.knots) > PIECES // 2 else 1
-        return (np.floor(self._positions(parsed) / step) + 1).astype(np.int32)
+        positions = self._positions(parsed)  # Rounding up gives the lowest value, often zero, a range to itself.
+        return np.where(positions < 0, 0, np.ceil(positions / step) + 1).astype(np.int32)
 
     def _positions(self, parsed: pa.Array) -> Doubles:
         positions = np.interp(parsed.to_numpy(), self.knots, np.arange(len(self.knots)))
@@ -111,7 +112,12 @@ class NumberAsCategory(Category, kw_only=True):
         bins = np.searchsorted(_knots(numbers), numbers)
         (by_bin, bin_count), (by_value, value_count) = _explained(bins, mass), _explained(values, mass)
         within, freedom = by_value - by_bin, value_count - bin_count
-        if freedom > 0 and by_bin > 3 * bin_count + 10 and within < _MIN_DISPERSION * freedom:
+        if (
+            len(_knots(numbers)) > PIECES // 2 + 1
+            and freedom > 0
+            and by_bin > 3 * bin_count + 10
+            and within < _MIN_DISPERSION * freedom
+        ):
             self.embedded = within - freedom > by_bin - bin_count
 
 

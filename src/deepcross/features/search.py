@@ -18,6 +18,7 @@ from deepcross.kernels import Codes, Doubles, Floats
 MAX_SIZE = 5
 _MAX_KEYS = 40
 _JUDGED_CELLS = 20_000
+_JUDGED_CLASSES = 10
 _SHORTLIST = 24
 _MIN_GAIN = 5e-4  # Of the loss. A smaller gain does not pay for its table.
 _MIN_Z = 1.5
@@ -35,18 +36,19 @@ class _Candidate:
 class _Sample:
     """Counts from one part of the rows, read on the other two.
 
-    With several classes, each row is judged once for each class against the rest.
+    With several classes, each row is judged once for each of the commonest against the rest.
     """
 
     def __init__(self, train: Observed, valid: Observed, prior: Sequence[float]) -> None:
         self.prior = np.array(prior, np.float32)
-        classes = range(1 if len(prior) == 2 else 0, len(prior))
+        classes = np.array([1]) if len(prior) == 2 else np.sort(np.argsort(prior)[-_JUDGED_CLASSES:])
+        self._rates = classes + (len(prior) > 2)  # Their rows in what `count_features` writes.
         judged = max(_JUDGED_CELLS // len(classes), 2000)
         ranking, confirming = min(len(train.mass) // 4, judged), min(len(valid.mass), judged)
         self.counted = len(train.mass) - ranking
         self.codes = {key: np.concatenate([codes, valid.codes[key][:confirming]]) for key, codes in train.codes.items()}
         self._known: dict[Cross, Codes] = {(key,): codes for key, codes in self.codes.items()}
-        self._ranking_rows, self._classes = ranking, len(classes)
+        self._ranking_rows, self._width = ranking, 2 if len(prior) == 2 else 1 + len(prior)
         self.mass = np.concatenate([train.mass, valid.mass[:confirming]])
         mass = self.mass[self.counted :, 1:].astype(np.float64)
         self.hits = mass[:, classes].ravel()
@@ -65,9 +67,9 @@ class _Sample:
             counted = index.find(pairs[: self.counted])
         sums = np.zeros((max(entries.max(), counted.max()) + 1, self.mass.shape[1]))
         add_mass(sums, counted, self.mass)
-        out = np.empty((1 + self._classes, len(entries)), np.float32)
+        out = np.empty((self._width, len(entries)), np.float32)
         count_features(sums.astype(np.float32), entries, 1, 1.0, self.prior, out)
-        return np.stack([np.repeat(out[0], self._classes), out[1:].T.ravel()])
+        return np.stack([np.repeat(out[0], len(self._rates)), out[self._rates].T.ravel()])
 
     def _entries(self, keys: Cross) -> Codes:
         if keys not in self._known:

@@ -49,7 +49,8 @@ class CrossNetworkV2(CrossTower):
         else:
             left, right = F.linear(x0, torch.cat(of_x + of_x0)).chunk(2, 1)
         (left, linear), (right, biased) = (side.to(matrix.dtype).split(len(v), 1) for side in (left, right))
-        return (left * right).sum(1, keepdim=True) + linear + biased  # [n, 1]
+        share: Tensor = (left * right).sum(1, keepdim=True) + linear + biased  # [n, 1]
+        return share
 
 
 def _layer(width: int, rank: int | None, experts: int) -> nn.Module:

@@ -27,10 +27,9 @@ from deepcross.model.scorer import Scorer, build_network, plan_parts
 from deepcross.model.summary import Summary
 from deepcross.training import leaks, plan
 from deepcross.training.cache import RowCache
-from deepcross.training.fate import sample_draw
 from deepcross.training.fold_in import fold_in
 from deepcross.training.hardware import find_device
-from deepcross.training.holdout import MAX_VALID_ROWS, event_time, hold_out
+from deepcross.training.holdout import can_validate, class_rows, event_time, hold_out
 from deepcross.training.loop import Validation, fit
 from deepcross.training.prepare import Preparation, given_crosses
 from deepcross.training.progress import Progress
@@ -95,7 +94,7 @@ class _Job:
             if role.kind == "ignore" and role.reason != "given":
                 self.progress.note(f"leaving out {role.column!r}: {role.reason}")
         self.encoder = Encoder.for_roles(self.roles, settings.features)
-        self.named = given_crosses(self.encoder, settings.features.crosses)
+        given_crosses(self.encoder, settings.features.crosses)  # A wrong name should not wait for a long read.
         clock = event_time(found.sample, self.roles, training.split_by) if valid_data is None else None
         reader = Reader(self.encoder, training.seed, self.pool.map, self.progress)
         spool = reader.training(found, LabelSurvey(settings.target, self.labels), clock, self.folder / "train")
@@ -113,6 +112,10 @@ class _Job:
             self.split = f"{valid_spool.rows:,} rows given"
             if valid_data is data or any(map(found.source.holds_file, source.files)):
                 self.warn("The validation data is also training data, so its metrics and early stopping mean little.")
+            if not can_validate(class_rows(self.valid)):
+                self.valid, self.split = None, "none"
+        if self.valid is None and training.holdout != 0:
+            self.warn("Too few rows of the rarer class to validate on, so there is no early stopping or calibration.")
         self.progress.note(f"read {self.rows:,} rows; validation: {self.split}")
 
     def prepare(self) -> None:
@@ -129,12 +132,8 @@ class _Job:
             )
         if prepared.set_aside:
             self.progress.note(f"{prepared.set_aside:,} rows chose ids by their clicks, so the network skips them")
-        self.checked, valid_sample = None, None
-        if self.valid and sum(b.outcomes.weighted(1)[1].sum() for b in self.valid.blocks(())) > 0:
-            rows = self.valid.size()
-            self.checked = self.valid.where(lambda block: sample_draw(block.fate) < 2 * MAX_VALID_ROWS / rows)
-            valid_sample = prepared.sample(self.valid, rows)
-        self.crosses = prepared.count(self.named, sample, valid_sample) if self.settings.features.counts else []
+        self.checked = prepared.sample(self.valid, self.valid.size()) if self.valid else None
+        self.crosses = prepared.count(sample, self.checked) if self.settings.features.counts else []
 
     def learn(self, fold_in_valid: bool) -> Model:
         settings, training, prepared = self.settings, self.settings.training, self.prepared
@@ -147,7 +146,7 @@ class _Job:
         calibration = plain = Calibration((correction,) * self.labels.outputs)
         scorer, validation, metrics = self._new_scorer(correction), None, None
         if self.checked:
-            examples = prepared.examples(self.checked.blocks(), settings.target.negative_rate)
+            examples = prepared.examples([self.checked], settings.target.negative_rate)
             validation = Validation(
                 RowCache(self.folder / "valid.arrow", examples), plain, training.calibrate, self.pool
             )
@@ -162,6 +161,8 @@ class _Job:
                 metrics = msgspec.convert(
                     evaluate_scores(calibration.probabilities(logits), label, weight).to_dict(), Metrics
                 )
+                if (metrics.normalized_entropy or 0) >= 1:
+                    self.warn("On the validation rows the model is no better than always predicting the base rate.")
             if fold_in_valid and self.valid:
                 fold_in(stepper, prepared, self.valid, cache.weight / cache.rows, self.folder, self.progress)
         scorer.move("cpu")

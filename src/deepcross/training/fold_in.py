@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from deepcross.features.category import Category
+from deepcross.features.tags import Bag
 from deepcross.training.cache import RowCache
 from deepcross.training.loop import batches
 from deepcross.training.prepare import Preparation
@@ -18,9 +20,7 @@ def fold_in(
     """Grow the vocabularies, make one pass over the rows, and then add them to the counts."""
     encoder, settings = prepared.encoder, prepared.settings
     for block in held.blocks():
-        for feature in encoder.features:
-            if hasattr(feature, "vocabulary"):
-                feature.tally(block.parsed[feature.name])
+        prepared.tally(block, [feature for feature in encoder.features if isinstance(feature, Category | Bag)])
     prepared.assign_rows({})
     stepper.grow(prepared.frequencies())
     cache = RowCache(folder / "held.arrow", prepared.examples(held.where(prepared.sampled).blocks(), 1.0))

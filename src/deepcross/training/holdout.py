@@ -1,20 +1,22 @@
 """Hold rows out for validation when none are given: the latest if the log tells the event's time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from deepcross.data.batch import Batch, match_name
 from deepcross.data.cells import joined
+from deepcross.data.labels import MAX_CLASSES
 from deepcross.data.roles import Role
 from deepcross.errors import InputError
 from deepcross.features.time import read_seconds
-from deepcross.kernels import Doubles, Mask
+from deepcross.kernels import Doubles, Longs, Mask
 from deepcross.training.fate import holdout_draw, sample_draw
 from deepcross.training.spool import Block, Selection, Spool
 
 MAX_VALID_ROWS = 100_000
+_MIN_EVENTS = 3
 _DAY = 86400
 
 
@@ -60,20 +62,43 @@ def hold_out(
 ) -> tuple[Selection, Selection | None, str]:
     """The training rows, the validation rows, and how they were chosen. `given` says that the user chose `time`."""
     if share is None:
-        share = min(0.2 if spool.rows < 5000 else 0.1, MAX_VALID_ROWS / spool.rows) if spool.rows >= 20 else 0
+        share = min(0.2 if spool.rows < 5000 else 0.1, MAX_VALID_ROWS / spool.rows)
     everything = Selection(spool)
-    cutoff = _cutoff(everything, share) if time and share else None
-    if cutoff is None and given and share:
-        raise InputError("Too many rows share a time to hold out the latest. Use --split-by random, or give --valid.")
+    ways: dict[str, Callable[[Block], Mask]] = {}
+    if time and share and (cutoff := _cutoff(everything, share)) is not None:
+        ways[f"the latest ROWS rows by {time.column!r}"] = lambda block: block.seconds > cutoff
+    if not given:
+        ways["ROWS rows at random"] = lambda block: holdout_draw(block.fate) < share
+    total = class_rows(everything)
+    for how, held in ways.items():
+        rows = class_rows(everything.where(held))
+        if can_validate(rows) and ((total > rows) | (total == 0)).all():
+            return (
+                everything.without(held),
+                everything.where(held),
+                how.replace("ROWS", f"{everything.where(held).size():,}", 1),
+            )
+    if given:
+        raise InputError(
+            "Too many rows share a time to hold out the latest, or those lack a class. "
+            "Use --split-by random, or give --valid."
+        )
+    return everything, None, "none"
 
-    def held(block: Block) -> Mask:
-        return holdout_draw(block.fate) < share if cutoff is None else block.seconds > cutoff
 
-    rows = everything.where(held).size()
-    if rows in (0, spool.rows):
-        return everything, None, "none"
-    how = f"the latest {rows:,} rows by {time.column!r}" if time and cutoff is not None else f"{rows:,} rows at random"
-    return everything.where(lambda block: ~held(block)), everything.where(held), how
+def class_rows(selection: Selection) -> Longs:
+    """How many rows have weight in each class. A row of impressions can have some in both."""
+    rows = np.zeros(MAX_CLASSES, np.int64)
+    for block in selection.blocks(()):
+        label, weight = block.outcomes.weighted(1)
+        label = label[weight > 0]
+        rows += np.bincount(np.append(np.floor(label), np.ceil(label[label % 1 > 0])).astype(int), None, MAX_CLASSES)
+    return rows
+
+
+def can_validate(rows: Longs) -> bool:
+    """On rows of one class the loss falls for as long as the network grows sure of that class."""
+    return bool(rows.sum() - rows.max() >= _MIN_EVENTS)
 
 
 def _cutoff(everything: Selection, share: float) -> float | None:

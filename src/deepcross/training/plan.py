@@ -12,7 +12,6 @@ from deepcross.training.hardware import has_bfloat16
 
 _LEARNING_RATE = 3e-3
 _ADAGRAD_RATE = 0.4
-_MIN_GAIN = 3e-4  # Of the validation loss. Less does not count as progress.
 _LANE_ROWS = 128
 
 
@@ -27,11 +26,13 @@ class Plan:
     check_every: int
     """Steps between validations."""
     check_rows: int
+    min_gain: float
+    """The share of the validation loss that counts as progress. It is higher where an epoch takes long."""
     bfloat16: bool
 
     def has_stalled(self, losses: list[float]) -> bool:
         """Whether validation has stopped improving. The longer a run took to reach its best, the longer it may try."""
-        best = next(at for at, loss in enumerate(losses) if loss <= min(losses) * (1 + _MIN_GAIN))
+        best = next(at for at, loss in enumerate(losses) if loss <= min(losses) * (1 + self.min_gain))
         return len(losses) - 1 - best >= max(3, best // 4, min(100 // self.check_every, 10))
 
 
@@ -46,12 +47,13 @@ def make_plan(rows: int, settings: Training, device: torch.device, can_validate:
     return Plan(
         batch_size=batch_size,
         lanes=max(min(lane_count(), batch_size // _LANE_ROWS), 1) if device.type == "cpu" else 1,
-        epochs=settings.epochs or (200 if stops_early else min(math.ceil(400 / steps), 20)),
+        epochs=settings.epochs or (200 if stops_early else min(math.ceil(200 / steps), 8)),
         stops_early=stops_early,
         learning_rate=rate,
         row_learning_rate=settings.row_learning_rate or (rate if settings.row_optimizer == "adam" else _ADAGRAD_RATE),
         check_every=math.ceil(steps / checks) if stops_early else steps,
         check_rows=max(rows // 8, 20_000),
+        min_gain=3e-4 if rows < 1_000_000 else 1e-3,
         bfloat16=has_bfloat16(device) if settings.precision == "auto" else settings.precision == "bfloat16",
     )
 

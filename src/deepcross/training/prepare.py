@@ -10,6 +10,7 @@ import numpy as np
 from deepcross.config import Settings
 from deepcross.data.batch import match_name
 from deepcross.errors import InputError
+from deepcross.features.base import Feature
 from deepcross.features.category import Category
 from deepcross.features.counts import Counts, Cross, Map, Observed, class_mass
 from deepcross.features.encoder import Encoder
@@ -28,18 +29,22 @@ _PIECE_ROWS = 8192
 
 
 def given_crosses(encoder: Encoder, named: Iterable[str]) -> list[Cross]:
+    """Crosses of columns, or of the parts that a summary lists, as crosses of the keys that exist now."""
     keys = [key.name for key in encoder.countable()]
+    first = {key.column: key.name for key in reversed(encoder.countable())}
+    columns = {name: f.column for f in encoder.features if f.column in first for name in (f.column, f.name)}
 
     def key(name: str) -> str:
-        # A text, a set of tags or a time is crossed through its first key.
-        first = {feature.column: feature.name for feature in reversed(encoder.features) if feature.key()}
-        name = match_name(name.strip(), list(dict.fromkeys([*keys, *first])), "For crosses, the data")
-        return name if name in keys else first[name]
+        name = match_name(name.strip(), columns.keys(), "For crosses, the data")
+        return name if name in keys else first[columns[name]]
 
-    crosses = [tuple(map(key, cross.split("*"))) for cross in named]
-    if bad := [cross for cross in crosses if len(set(cross)) < max(len(cross), 2)]:
-        raise InputError(f"A cross joins two or more different columns with '*', unlike {'*'.join(bad[0])!r}.")
-    return crosses
+    crosses: dict[frozenset[str], Cross] = {}
+    for text in named:
+        cross = tuple(map(key, text.split("*")))
+        if len(set(cross)) < max(len(cross), 2):
+            raise InputError(f"A cross joins two or more different columns with '*', unlike {text!r}.")
+        crosses.setdefault(frozenset(cross), cross)
+    return list(crosses.values())
 
 
 @dataclass
@@ -62,14 +67,12 @@ class Preparation:
         """Fit the features, and return the random sample of training rows that served for that."""
         mass, weights = np.zeros(self.classes), 0.0
         for block in self.train.blocks():
-            self.tally(block)
+            self.tally(block, self.encoder.features)
             self.rows += block.size
             weights += float(block.outcomes.weight.sum(dtype=np.float64))
             mass += self.observe(block, []).mass[:, 1:].sum(0, dtype=np.float64)
         if (mass > 0).sum() < 2:
-            raise InputError(
-                "The training rows have weight in only one class. Give more rows, or keep them all with --holdout 0."
-            )
+            raise InputError("Training needs weight in at least two classes. Check the label and the weights.")
         self.weight_unit = weights / self.rows
         self.prior = (np.maximum(mass / mass.sum(), 1e-6) / np.maximum(mass / mass.sum(), 1e-6).sum()).tolist()
         sample = self.sample(self.train, self.rows)
@@ -79,8 +82,8 @@ class Preparation:
         self.assign_rows(self._clicks())
         return sample
 
-    def tally(self, block: Block) -> None:
-        for feature in self.encoder.features:
+    def tally(self, block: Block, features: Iterable[Feature]) -> None:
+        for feature in features:
             feature.tally(block.parsed[feature.name])
 
     def assign_rows(self, clicks: dict[str, Doubles]) -> None:
@@ -106,11 +109,11 @@ class Preparation:
     ) -> Iterator[Observed]:
         return (self.observe(block, keys) for block in selection.blocks(keys, folds))
 
-    def count(self, named: list[Cross], sample: Block, valid_sample: Block | None) -> list[Cross]:
+    def count(self, sample: Block, valid_sample: Block | None) -> list[Cross]:
         """Choose the crosses and build the count tables. Returns what is counted beyond the single columns."""
         features, keys = self.settings.features, self.encoder.countable()
         singles = [(key.name,) for key in keys if key.use == "always"]
-        names = [key.name for key in keys]
+        names, named = [key.name for key in keys], given_crosses(self.encoder, features.crosses)
         if valid_sample is None:
             fifth = np.arange(sample.size) % 5 == 0
             sample, valid_sample = sample.where(~fifth), sample.where(fifth)

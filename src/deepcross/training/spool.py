@@ -114,5 +114,8 @@ class Selection(NamedTuple):
     def where(self, also: Callable[[Block], Mask]) -> "Selection":
         return Selection(self.spool, lambda block: self.keep(block) & also(block))
 
+    def without(self, these: Callable[[Block], Mask]) -> "Selection":
+        return self.where(lambda block: ~these(block))
+
     def size(self) -> int:
         return sum(block.size for block in self.blocks(()))
