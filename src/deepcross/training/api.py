@@ -164,7 +164,9 @@ class _Job:
                 if (metrics.normalized_entropy or 0) >= 1:
                     self.warn("On the validation rows the model is no better than always predicting the base rate.")
             if fold_in_valid and self.valid:
-                fold_in(stepper, prepared, self.valid, cache.weight / cache.rows, self.folder, self.progress)
+                # These rows have only the sampled negatives, so their calibration leaves out the correction.
+                sampled = Calibration(tuple(shift - correction for shift in calibration.intercepts), calibration.slope)
+                fold_in(stepper, prepared, self.valid, sampled, cache.weight / cache.rows, self.folder, self.progress)
         scorer.move("cpu")
 
         summary = Summary(

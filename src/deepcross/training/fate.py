@@ -34,3 +34,8 @@ def holdout_draw(fate: Longs) -> Doubles:
 def sample_draw(fate: Longs) -> Doubles:
     """Uniform in [0, 1), and independent of the other draws."""
     return holdout_draw(fate >> _BITS)
+
+
+def hiding_draw(fate: Longs) -> Doubles:
+    """Uniform in [0, 1). It takes the last bits of the sample's draw, which have no say in any choice by that one."""
+    return (fate >> _BITS & 0xFF) / 0x100

@@ -74,3 +74,11 @@ def choose_network(given: Network, rows: int) -> Network:
 def min_count(rows: int) -> int:
     """The rows that a value needs for its own embedding."""
     return 2 if rows < 5_000_000 else 5
+
+
+def share_without_counts(rows: int) -> float:
+    """The training rows that are shown no counts.
+
+    Counts are a short cut that slows the embeddings' learning, and with rows enough the embeddings would go further.
+    """
+    return 0.5 if rows >= 1_000_000 else 0.0

@@ -20,7 +20,7 @@ from deepcross.features.vocabulary import Vocabulary
 from deepcross.kernels import Doubles, Floats, Mask
 from deepcross.training import plan
 from deepcross.training.cache import Examples, RowCache
-from deepcross.training.fate import FOLDS, fold, sample_draw
+from deepcross.training.fate import FOLDS, fold, hiding_draw, sample_draw
 from deepcross.training.spool import Block, Selection, join
 
 _SAMPLE_ROWS = 150_000
@@ -132,23 +132,28 @@ class Preparation:
 
     def training_cache(self, path: Path) -> RowCache:
         """Each fold is encoded with the counts of the other folds, so that no row sees its own label."""
-        counts = self.encoder.counts
+        counts, hidden = self.encoder.counts, plan.share_without_counts(self.rows)
 
         def parts() -> Iterator[Examples]:
             for at in range(1 if self.set_aside else 0, FOLDS):
                 own = self.observations(self.train, counts.keys, [at]) if counts else ()
                 with counts.without(own, self.each) if counts else nullcontext():
-                    yield from self.examples(self.train.where(self.sampled).blocks(None, [at]), 1.0)
+                    yield from self.examples(self.train.where(self.sampled).blocks(None, [at]), 1.0, hidden)
 
         return RowCache(path, parts())
 
-    def examples(self, blocks: Iterable[Block], negative_rate: float) -> Iterator[Examples]:
+    def examples(self, blocks: Iterable[Block], negative_rate: float, hidden: float = 0.0) -> Iterator[Examples]:
+        """The encoded rows. A `hidden` share of them has zeros in place of the counting features."""
+        counts = self.encoder.counts
         for block in blocks:
             size = min(_PIECE_ROWS, -(-block.size // 2))
             label, weight = block.outcomes.weighted(negative_rate)
             starts = range(0, block.size, size)
             pieces = self.each(self.encoder.encode, [block.parsed.slice(start, size) for start in starts])
             for start, rows in zip(starts, pieces, strict=True):
+                if counts and hidden:
+                    blind = hiding_draw(block.fate[start : start + size]) < hidden
+                    rows.floats[blind, -len(counts.tables) * counts.width :] = 0
                 yield Examples(rows, label[start : start + size], weight[start : start + size])
 
     def sampled(self, block: Block) -> Mask:

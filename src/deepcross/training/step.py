@@ -13,6 +13,7 @@ from torch.nn import functional
 from deepcross.config import Training
 from deepcross.features.rows import Rows
 from deepcross.kernels import Floats
+from deepcross.model.calibration import Calibration
 from deepcross.model.scorer import Scorer
 from deepcross.nn import dropout
 from deepcross.training.cache import Examples
@@ -33,7 +34,8 @@ class Stepper:
     ) -> None:
         lanes = plan.lanes
         self.scorer, self.plan, self._pool, self._lanes = scorer.train(), plan, pool, lanes
-        self._settings, self.steps, self._rows_only = settings, 0, False
+        self._settings, self.steps = settings, 0
+        self._calibration: Calibration | None = None
         # A twin for validation, which reads the averaged weights.
         self._twin = copy.deepcopy(scorer, {id(scorer.table): scorer.table}).eval()
         self._twin_weights, _ = flatten(self._twin)
@@ -61,7 +63,7 @@ class Stepper:
             return self._backward(lane, batch.slice(*span), unit, self._gradient[slice(*span)])
 
         def update(lane: int) -> None:
-            if not self._rows_only:
+            if self._calibration is None:
                 self.dense.update(self.steps, lane, active)
             self.sparse.update(batch.rows, self._gradient, self.steps, lane, self._lanes)
 
@@ -76,6 +78,8 @@ class Stepper:
         label, weight = (torch.from_numpy(values).to(device) for values in (part.label, part.weight / unit))
 
         def criterion(logits: Tensor) -> Tensor:
+            if self._calibration:
+                logits = logits * self._calibration.slope + logits.new_tensor(self._calibration.intercepts)
             if scorer.outputs == 1:
                 return functional.binary_cross_entropy_with_logits(logits.view(-1), label, weight)
             return (functional.cross_entropy(logits, label.long(), reduction="none") * weight).mean()
@@ -105,12 +109,13 @@ class Stepper:
                 twin(*twin.gather(sample))
         return twin.eval()
 
-    def grow(self, frequencies: dict[str, Floats]) -> None:
+    def grow(self, frequencies: dict[str, Floats], calibration: Calibration) -> None:
         """Lengthen the table to the grown vocabularies, and from now on train only its rows.
 
-        With no rows left to validate on, the dense weights stay as they were chosen and calibrated.
+        With no rows left to validate on, the dense weights stay as they were chosen. The loss is that of the
+        calibrated logits, or the rows would correct again what the calibrator corrects.
         """
-        old, self._rows_only, self.input_dropout.p = self.sparse, True, 0.0
+        old, self._calibration, self.input_dropout.p = self.sparse, calibration, 0.0
         self.scorer.eval().grow({name: len(rows) for name, rows in frequencies.items()})
         settings = msgspec.structs.replace(self._settings, weight_averaging=False)
         self.sparse = TableOptimizer(
