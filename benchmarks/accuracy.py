@@ -62,11 +62,13 @@ def measure(contender: str, folder: Path, seed: int, model: Path) -> dict:
     return result
 
 
-def study(contenders: list[str], folders: list[Path], seeds: int, scratch: Path) -> None:
+def study(contenders: list[str], folders: list[Path], seeds: int, peer_seeds: int, scratch: Path) -> None:
     results: dict[tuple[str, str], list[dict]] = {}
     for seed in range(seeds):
         for folder in folders:
             for contender in contenders:
+                if contender in PEERS and seed >= peer_seeds:
+                    continue
                 if folder.name in PLAYS_A_ROLE.get(contender, {folder.name}):
                     result = measure(contender, folder, seed, scratch / "model")
                     results.setdefault((contender, folder.name), []).append(result)
@@ -103,6 +105,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--sets", nargs="+", help="the default is all in DATA")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peer-seeds", type=int, default=3, help="fewer seeds for the slow peers")
     parser.add_argument("--rows", type=int, default=2_000_000, help="for plenty")
     args = parser.parse_args()
     if args.data is None and args.study != "plenty":
@@ -113,4 +116,4 @@ if __name__ == "__main__":
             plenty(args.rows, Path(scratch))
         else:
             names = args.sets or sorted(file.parent.name for file in args.data.glob("*/train.csv.gz"))
-            study(STUDIES[args.study], [args.data / name for name in names], args.seeds, Path(scratch))
+            study(STUDIES[args.study], [args.data / name for name in names], args.seeds, args.peer_seeds, Path(scratch))

@@ -5,7 +5,7 @@ from helpers import sigmoid
 
 from deepcross.config import Features
 from deepcross.data.roles import Role
-from deepcross.features.counts import Counts, Observed, class_mass, pair_keys
+from deepcross.features.counts import _RATE_SCALE, Counts, Observed, class_mass, pair_keys
 from deepcross.features.encoder import Encoder
 from deepcross.features.search import search_crosses
 
@@ -70,7 +70,7 @@ def test_rates_move_from_the_prior_to_the_observed_odds():
     counts = counted(pd.DataFrame({"a": np.repeat(range(4), sizes), "label": labels, "weight": 1}), [("a",)])
     shown, rate = features(counts, pd.DataFrame({"a": [0, 1, 2, 3, 99, -1]})).T
     assert shown[4] < shown[0] < shown[1] == shown[3] < shown[2]
-    assert 0 < rate[0] < rate[1] < rate[2] == pytest.approx(np.log(3), abs=0.02)
+    assert 0 < rate[0] < rate[1] < rate[2] == pytest.approx(_RATE_SCALE * np.log(3), abs=0.008)
     assert rate[3] == pytest.approx(0, abs=1e-6)
     assert (shown[4], rate[4]) == (shown[5], rate[5])
 

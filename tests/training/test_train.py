@@ -92,7 +92,7 @@ def test_a_gpu_trains_a_repeatable_model_that_scores_on_the_cpu(precision, tmp_p
 @pytest.mark.parametrize("columns", [["price"], ["user", "ad"], ["ad"]], ids="+".join)
 @pytest.mark.parametrize("counts", [False, True])
 def test_any_mix_of_columns_trains(columns, counts, tmp_path):
-    model = quick_train(LOG[[*columns, "click"]], counts=counts, max_crosses=2)
+    model = quick_train(LOG[[*columns, "click"]], counts=counts, max_crosses=2 * counts)
     assert model.evaluate(TEST).auc > 0.62
     assert_reloads(model, TEST, tmp_path)
 
@@ -158,7 +158,8 @@ def test_two_lanes_learn_what_one_does():
     scores = []
     for threads in (1, 2):
         with torch_threads(threads):
-            scores.append(quick_train(LOG, valid=VALID, batch_size=512, dropout=0, calibrate=False).predict(TEST))
+            model = quick_train(LOG, valid=VALID, batch_size=512, dropout=0, input_dropout=0, calibrate=False)
+            scores.append(model.predict(TEST))
     np.testing.assert_allclose(*scores, atol=1e-3)  # Only the order of the sums differs.
 
 
@@ -242,7 +243,7 @@ def test_warnings(tmp_path, caplog):
         (LOG.assign(price=LOG.price * 1e29), {"numbers": "raw"}, "loss is not finite.*--learning-rate"),
         (LOG.assign(price=[*LOG.price[:-1], "free"]), {}, "row 1500, column 'price'"),
         (LOG.assign(click=0), {}, "at least two classes"),
-        (LOG.assign(w=LOG.click), {"weight": "w"}, "only one class"),
+        (LOG.assign(w=LOG.click), {"weight": "w"}, "at least two classes"),
         (LOG[["click"]], {}, "no column to learn from"),
         (LOG, {"valid": VALID[:0]}, "no rows to validate on"),
         (LOG, {"valid": VALID.drop(columns="ad")}, "no column 'ad'"),

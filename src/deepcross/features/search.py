@@ -19,6 +19,7 @@ MAX_SIZE = 5
 _MAX_KEYS = 40
 _JUDGED_CELLS = 20_000
 _JUDGED_CLASSES = 10
+_GRID_ENTRIES = 1 << 16
 _SHORTLIST = 24
 _MIN_GAIN = 5e-4  # Of the loss. A smaller gain does not pay for its table.
 _MIN_Z = 1.5
@@ -59,17 +60,25 @@ class _Sample:
     def features(self, keys: Cross, confirming: bool) -> Floats:
         """`[2, cells]` on the ranking rows, and if asked, on the confirming rows after them."""
         judged = slice(self.counted, None if confirming else self.counted + self._ranking_rows)
-        if len(keys) == 1:
-            counted, entries = self.codes[keys[0]][: self.counted], self.codes[keys[0]][judged]
-        else:  # Only the judged rows' entries are needed, and a table of those alone stays in the cache.
-            pairs, index = pair_keys(self._entries(keys[:-1]), self.codes[keys[-1]]), KeyIndex()
-            entries = index.add(pairs[judged])
-            counted = index.find(pairs[: self.counted])
+        counted, entries = self._locate(keys, judged)
         sums = np.zeros((max(entries.max(), counted.max()) + 1, self.mass.shape[1]))
         add_mass(sums, counted, self.mass)
         out = np.empty((self._width, len(entries)), np.float32)
         count_features(sums.astype(np.float32), entries, 1, 1.0, self.prior, out)
         return np.stack([np.repeat(out[0], len(self._rates)), out[self._rates].T.ravel()])
+
+    def _locate(self, keys: Cross, judged: slice) -> tuple[Codes, Codes]:
+        """The entries of the counted rows and of the judged rows."""
+        codes = self.codes[keys[-1]]
+        if len(keys) > 1:
+            left, values = self._entries(keys[:-1]), int(codes.max()) + 1
+            if (int(left.max()) + 1) * values > _GRID_ENTRIES:
+                # Only the judged rows' entries are needed, and a table of those alone stays in the cache.
+                pairs, index = pair_keys(left, codes), KeyIndex()
+                entries = index.add(pairs[judged])
+                return index.find(pairs[: self.counted]), entries
+            codes = (left * values + codes) | (left | codes) >> 31  # All ones, which is absent, if either is.
+        return codes[: self.counted], codes[judged]
 
     def _entries(self, keys: Cross) -> Codes:
         if keys not in self._known:

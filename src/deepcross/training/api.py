@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from deepcross.analysis.evaluation import evaluate_scores
 from deepcross.analysis.metrics import Metrics
@@ -66,7 +67,8 @@ def train(
     resolved = resolve(config, {"label": label, **settings})
     if valid is not None and (resolved.training.holdout is not None or resolved.training.split_by):
         raise InputError("holdout and split_by choose validation rows, so leave them out when giving --valid.")
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+    # NumPy's products here are small, and after each one its threads would spin on the cores that the lanes need.
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), threadpool_limits(1, "blas"):
         build_network(plan.choose_network(resolved.network, 0), [16], 1)  # A mistake should not wait for a long read.
         with tempfile.TemporaryDirectory(prefix="deepcross-") as folder, lanes(lane_count()) as pool:
             job = _Job(resolved, Path(folder), pool, Progress(progress))

@@ -52,8 +52,8 @@ def make_plan(rows: int, settings: Training, device: torch.device, can_validate:
         learning_rate=rate,
         row_learning_rate=settings.row_learning_rate or (rate if settings.row_optimizer == "adam" else _ADAGRAD_RATE),
         check_every=math.ceil(steps / checks) if stops_early else steps,
-        check_rows=max(rows // 8, 20_000),
-        min_gain=3e-4 if rows < 1_000_000 else 1e-3,
+        check_rows=max(rows // 12, 15_000),
+        min_gain=5e-4 if rows < 1_000_000 else 1e-3,
         bfloat16=has_bfloat16(device) if settings.precision == "auto" else settings.precision == "bfloat16",
     )
 
