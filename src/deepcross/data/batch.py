@@ -1,5 +1,6 @@
 """A block of raw rows that knows where it came from."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
@@ -38,6 +39,11 @@ class Batch:
     def slice(self, start: int, rows: int) -> "Batch":
         columns = {name: cells.slice(start, rows) for name, cells in self.columns.items()}
         return replace(self, columns=columns, numbers=self.numbers[start : start + rows], start=self.start + start)
+
+    def pieces(self, most: int) -> list["Batch"]:
+        """Slices of about equal size, with at most `most` rows each."""
+        rows = math.ceil(len(self) / math.ceil(len(self) / most))
+        return [self.slice(start, rows) for start in range(0, len(self), rows)]
 
     def place(self, index: int, column: str) -> str:
         return f"{self.origin}, row {self.numbers[index]}, column {column!r}"

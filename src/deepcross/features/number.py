@@ -7,12 +7,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from deepcross.data.batch import Batch
-from deepcross.data.numbers import number_ids, parse_numbers, require_numbers
+from deepcross.data.cells import refuse
+from deepcross.data.numbers import number_ids, parse_numbers
 from deepcross.data.roles import Role
 from deepcross.features.base import Builder, Feature, Input, Key
 from deepcross.features.category import Category
 from deepcross.features.index import ABSENT
-from deepcross.kernels import Codes, Doubles, Floats
+from deepcross.kernels import Codes, Doubles, Floats, Mask
 
 PIECES = 24
 _MIN_DISPERSION = 2.0
@@ -33,11 +34,11 @@ class Number(Feature, kw_only=True):
     spread: float = 1.0
 
     def values(self, batch: Batch, learn: bool) -> Doubles:
-        decimal = batch.spelling.decimal
-        if self.lenient and not learn:
-            return batch.read(self.column, lambda cells: parse_numbers(cells, decimal)[0])
-        remedy = "Correct the cell, or train with this column under --category."
-        return batch.read(self.column, lambda cells: require_numbers(cells, decimal, remedy))
+        values, stray = _read(batch, self.column)
+        if learn or not self.lenient:
+            problem = "{} is not a number. Correct the cell, or train with this column under --category."
+            batch.read(self.column, lambda cells: refuse(stray, cells, problem))
+        return values
 
     def parse(self, batch: Batch, learn: bool) -> pa.Array:
         return pa.array(np.clip(self.values(batch, learn), -_LARGEST, _LARGEST))
@@ -94,6 +95,11 @@ class NumberAsCategory(Category, kw_only=True):
     def values(self, batch: Batch) -> pa.Array:
         return batch.read(self.column, lambda cells: number_ids(cells, batch.spelling.decimal))
 
+    def parse(self, batch: Batch, learn: bool) -> pa.Array:
+        if self.embedded:
+            return super().parse(batch, learn)
+        return pa.array(np.where(_read(batch, self.column)[1], ABSENT, 0).astype(np.int32))  # Only text is unknown.
+
     def key(self) -> Key | None:
         return super().key() if self.embedded else None
 
@@ -119,6 +125,10 @@ class NumberAsCategory(Category, kw_only=True):
             and within < _MIN_DISPERSION * freedom
         ):
             self.embedded = within - freedom > by_bin - bin_count
+
+
+def _read(batch: Batch, column: str) -> tuple[Doubles, Mask]:
+    return batch.read_once(column, "numbers", lambda cells: parse_numbers(cells, batch.spelling.decimal))
 
 
 def _range(column: str) -> str:

@@ -31,7 +31,7 @@ from deepcross.model.table import Part
 from deepcross.threads import ordered
 
 Result = TypeVar("Result")
-_PIECE_ROWS = 8192
+_PIECE_ROWS = 16_384
 
 
 class Description(msgspec.Struct, kw_only=True):
@@ -163,7 +163,7 @@ class Model:
     ) -> Iterator[Result]:
         """`work` on each piece of the data, in order. Threads start only if there is more than one piece."""
         batches = select(iter(source), [*self.encoder.columns, *extra], optional)
-        pieces = (batch.slice(at, _PIECE_ROWS) for batch in batches for at in range(0, len(batch), _PIECE_ROWS))
+        pieces = (piece for batch in batches for piece in batch.pieces(_PIECE_ROWS))
         first = list(islice(pieces, 2))
         if len(first) < 2:
             yield from map(work, first)
