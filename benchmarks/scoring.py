@@ -21,14 +21,16 @@ if __name__ == "__main__":
     train, valid, (test, _) = (read(folder, split) for split in ("train", "valid", "test"))
     ours = deepcross.train(folder / "train.csv.gz", label="label", valid=folder / "valid.csv.gz", progress=False)
     scorers = {"deepcross": ours.predict, "CatBoost": fit_catboost([], 0, train, valid).predict_proba}
-    frames = {"the test set": test, "the test set ten times": pd.concat([test] * 10, ignore_index=True)}
+    # Each gets a pandas frame: deepcross as it is read, and CatBoost with its missing categories already filled in.
+    inputs = {"deepcross": pd.read_csv(folder / "test.csv.gz"), "CatBoost": test}
     rows = []
-    for title, frame in frames.items():
+    for title, copies in {"the test set": 1, "the test set ten times": 10}.items():
+        frames = {name: pd.concat([frame] * copies, ignore_index=True) for name, frame in inputs.items()}
         rates = {name: [] for name in scorers}
         for _ in range(7):
-            for name, score in scorers.items():
+            for name, frame in frames.items():
                 start = time.perf_counter()
-                score(frame)
+                scorers[name](frame)
                 rates[name].append(len(frame) / (time.perf_counter() - start))
         first, second = map(median, rates.values())
         rows.append([f"{title}, {len(frame):,} rows", f"{first:,.0f}", f"{second:,.0f}", f"{first / second:.1f}x"])

@@ -23,7 +23,7 @@ WIDE = 256
 """Deep Crossing embeds a feature of this many dimensions or more, to this many, and stacks a narrower one."""
 _DEFAULT_WIDTH = 8
 _ALIGNMENT = 16  # Matrix products run up to a third slower at other widths.
-_SLICE = 512
+_SLICE = 1024
 _SPREAD = 0.01
 
 
@@ -64,7 +64,7 @@ class Scorer(nn.Module):
 
     def __init__(self, encoder: Encoder, parts: Sequence[Part], settings: Network, outputs: int) -> None:
         super().__init__()
-        self.parts, self.outputs = list(parts), outputs
+        self.parts, self.outputs, self.device = list(parts), outputs, torch.device("cpu")
         published = settings.embedding == "relu"
         part_of = {part.name: part for part in parts}
         looked_up = [
@@ -96,10 +96,6 @@ class Scorer(nn.Module):
         self.stem = Stem(rectified, wide, width, numbers, PIECES)
         self.network = build_network(settings, blocks, outputs)
 
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
-
     def initialise(self) -> None:
         for shelf in self.table.shelves:
             for span in shelf.spans.values():
@@ -117,7 +113,7 @@ class Scorer(nn.Module):
         self.move(self.device)
 
     def move(self, device: torch.device | str) -> None:
-        self.to(device)
+        self.to(device).device = torch.device(device)
         self.table = self.table.with_weights([shelf.weight.to(device) for shelf in self.table.shelves])
 
     def gather(self, rows: Rows) -> tuple[Tensor, Tensor]:
@@ -139,7 +135,7 @@ class Scorer(nn.Module):
     def logits(self, rows: Rows) -> Floats:
         """`[n, outputs]` in float32. On a CPU the rows go through in slices that fit its cache."""
         logits = np.empty((rows.size, self.outputs), np.float32)
-        step = _SLICE if self.device.type == "cpu" else 16 * _SLICE
+        step = _SLICE if self.device.type == "cpu" else 8 * _SLICE
         with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
             for start in range(0, rows.size, step):
                 logits[start : start + step] = self(*self.gather(rows.slice(start, start + step))).cpu().numpy()
