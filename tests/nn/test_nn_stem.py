@@ -61,7 +61,7 @@ def test_deep_crossing_embeds_wide_features_and_stacks_narrow_ones():
     encoder = fitted(roles, columns, numbers="raw", counts=False)
     settings = Network(name="deep-crossing", embedding="relu", embedding_dim=5, residual_units=(4,))
     scorer = Scorer(encoder, plan_parts(encoder, settings), settings, 1)
-    scorer.initialise(1.0)
+    scorer.initialise()
     bias, rows = scorer.stem.bias.normal_(), encoded(encoder, **columns)
 
     def one_hot(codes, part):
