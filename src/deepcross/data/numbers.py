@@ -31,9 +31,9 @@ def parse_numbers(cells: pa.Array, decimal: str | None) -> tuple[Doubles, Mask]:
         return _parse_spelled(cells, decimal)
 
 
-def require_numbers(cells: pa.Array, decimal: str | None, remedy: str = "Correct the cell.") -> Doubles:
+def require_numbers(cells: pa.Array, decimal: str | None) -> Doubles:
     values, stray = parse_numbers(cells, decimal)
-    refuse(stray, cells, f"{{}} is not a number. {remedy}")
+    refuse(stray, cells, "{} is not a number. Correct the cell.")
     return values
 
 

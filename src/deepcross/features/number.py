@@ -56,8 +56,8 @@ class Number(Feature, kw_only=True):
         values = np.sort(np.append(values[~np.isnan(values)], [self.low, self.high]))
         self.knots = _knots(values).tolist()
         if self.scale == "log":
-            self.centre = float(_signed_log(values).mean())
-            self.spread = float(_signed_log(values).std()) if np.ptp(_signed_log(values)) else 1.0
+            logs = _signed_log(values)
+            self.centre, self.spread = float(logs.mean()), float(logs.std()) if np.ptp(logs) else 1.0
         elif self.scale == "piecewise":
             self.centre = float(np.interp(np.median(values), self.knots, range(len(self.knots))))
 
@@ -111,15 +111,14 @@ class NumberAsCategory(Category, kw_only=True):
 
         That is so if its quantiles explain the label, and within them the values differ little more than by chance.
         """
-        values, numbers = (
-            self.codes(sample[self.name]) + 1,
-            np.nan_to_num(sample[_range(self.column)].to_numpy(), nan=-np.inf),
-        )
-        bins = np.searchsorted(_knots(numbers), numbers)
+        values = self.codes(sample[self.name]) + 1
+        numbers = np.nan_to_num(sample[_range(self.column)].to_numpy(), nan=-np.inf)
+        knots = _knots(numbers)
+        bins = np.searchsorted(knots, numbers)
         (by_bin, bin_count), (by_value, value_count) = _explained(bins, mass), _explained(values, mass)
         within, freedom = by_value - by_bin, value_count - bin_count
         if (
-            len(_knots(numbers)) > PIECES // 2 + 1
+            len(knots) > PIECES // 2 + 1
             and freedom > 0
             and by_bin > 3 * bin_count + 10
             and within < _MIN_DISPERSION * freedom
@@ -143,12 +142,12 @@ def _explained(groups: NDArray[np.integer[Any]], mass: Floats) -> tuple[float, i
     return float(((sums - expected) ** 2 / expected).sum()) / max(sums.shape[1] - 1, 1), len(sums)
 
 
-def _knots(ascending: Doubles) -> Doubles:
+def _knots(values: Doubles) -> Doubles:
     """Quantiles. A value that fills several of them, often zero, leaves its share to the other values."""
-    distinct, counts = np.unique(ascending, return_counts=True)
+    distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= PIECES + 1:
         return distinct
-    share = float(len(ascending))
+    share = float(len(values))
     for _ in range(8):
         share = np.minimum(counts, share).sum() / PIECES
     mass = np.cumsum(np.minimum(counts, share))

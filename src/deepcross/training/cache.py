@@ -34,7 +34,6 @@ class Examples(NamedTuple):
 class RowCache:
     def __init__(self, path: Path, parts: Iterable[Examples]) -> None:
         self._path, self.rows, self.weight = path, 0, 0.0
-        self._blocks = 0
         writer, rest = None, None
         with pa.OSFile(str(path), "wb") as file:
             for part in parts:

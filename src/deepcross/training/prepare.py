@@ -20,7 +20,7 @@ from deepcross.features.vocabulary import Vocabulary
 from deepcross.kernels import Doubles, Floats, Mask
 from deepcross.training import plan
 from deepcross.training.cache import Examples, RowCache
-from deepcross.training.fate import FOLDS, fold, hiding_draw, sample_draw
+from deepcross.training.fate import FOLDS, hiding_draw, sample_draw
 from deepcross.training.spool import Block, Selection, join
 
 _SAMPLE_ROWS = 150_000
@@ -74,7 +74,8 @@ class Preparation:
         if (mass > 0).sum() < 2:
             raise InputError("Training needs weight in at least two classes. Check the label and the weights.")
         self.weight_unit = weights / self.rows
-        self.prior = (np.maximum(mass / mass.sum(), 1e-6) / np.maximum(mass / mass.sum(), 1e-6).sum()).tolist()
+        shares = np.maximum(mass / mass.sum(), 1e-6)
+        self.prior = (shares / shares.sum()).tolist()
         sample = self.sample(self.train, self.rows)
         list(self.each(lambda feature: feature.fit(sample.parsed[feature.name]), self.encoder.features))
         sample_mass = self.observe(sample, []).mass[:, 1:]
@@ -178,7 +179,7 @@ class Preparation:
         if self.classes > 2:
             raise InputError("cap_by = 'clicks' needs a label with two classes.")
         clicks = {feature.vocabulary.name: np.zeros(len(feature.vocabulary) + 1) for feature in capped}
-        for block in self.train.where(lambda block: fold(block.fate) == 0).blocks(None, [0]):
+        for block in self.train.blocks(None, [0]):
             self.set_aside += block.size
             clicked = self.observe(block, []).mass[:, 2]
             for feature in capped:
