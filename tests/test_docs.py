@@ -12,7 +12,7 @@ from deepcross.cli import main
 from deepcross.config import KEYS, resolve
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
@@ -39,7 +39,7 @@ def test_the_examples_run(page, folder, monkeypatch):
         elif language == "toml":
             resolve(tomllib.loads(code))
         for line in code.splitlines():
-            if line.startswith("deepcross "):
+            if line.startswith("deepcross ") and language != "console":
                 assert main(shlex.split(line, comments=True)[1:]) == 0, line
 
 

@@ -19,6 +19,13 @@ __all__ = ["InputError", "Model", "demo", "inspect", "load", "simulate", "train"
 # Imported on first use, so that `deepcross --help` does not wait for torch.
 _HOMES = {
     "Model": "model.model",
+    "compare": "insight.comparison",
+    "explain": "insight.importance",
+    "export": "deploy.onnx",
+    "report": "insight.report",
+    "serve": "deploy.server",
+    "tune": "training.tuning",
+    "update": "training.update",
     "demo": "training.demo",
     "inspect": "data.survey",
     "load": "model.model",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -22,3 +23,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(f"This needs {missing[0]}. In deepcross's source folder, run: pip install '.[{extra}]'")

@@ -36,8 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.unraisablehook = lambda lost: None if lost.exc_type is UnicodeDecodeError else hook(lost)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    status = 0
     try:
-        command(**arguments)
+        status = command(**arguments) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has what it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, previous)
         sys.unraisablehook = hook
         logger.removeHandler(handler)
-    return 0
+    return status
 
 
 class _Formatter(logging.Formatter):

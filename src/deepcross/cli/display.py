@@ -1,7 +1,10 @@
 """Results as text for people."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
 
 if TYPE_CHECKING:
     from deepcross.analysis.evaluation import Evaluation
@@ -22,6 +25,13 @@ _METRICS = {
 }
 _SEGMENTS_SHOWN = 30
 
+Result = TypeVar("Result")
+
+
+def show(result: Result, describe: Callable[[Result], str], as_json: bool) -> None:
+    # msgspec writes NaN as null, and json writes ASCII, which is valid whatever the encoding of the output.
+    print(json.dumps(json.loads(msgspec.json.encode(result)), indent=2) if as_json else describe(result))
+
 
 def table(rows: Iterable[Sequence[str]]) -> str:
     from rich.cells import cell_len
@@ -36,7 +46,7 @@ def table(rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _figure(value: float | None) -> str:
+def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
@@ -44,7 +54,7 @@ def _metrics(metrics: "Metrics") -> list[tuple[str, str]]:
     return [
         (
             title,
-            f"undefined: {metrics.undefined[name]}" if name in metrics.undefined else _figure(getattr(metrics, name)),
+            f"undefined: {metrics.undefined[name]}" if name in metrics.undefined else figure(getattr(metrics, name)),
         )
         for name, title in _METRICS.items()
         if name in metrics.undefined or getattr(metrics, name) is not None
@@ -86,7 +96,7 @@ def summary(result: "Summary", out: str) -> str:
 def evaluation(result: "Evaluation") -> str:
     rows = [("rows", f"{result.rows:,}"), *_metrics(result)]
     if group := result.group:
-        rows += [("group AUC", _figure(group.auc)), ("NDCG", _figure(group.ndcg))]
+        rows += [("group AUC", figure(group.auc)), ("NDCG", figure(group.ndcg))]
         rows.append(("groups", f"{group.groups:,} scored, {group.skipped:,} skipped for having one class"))
     parts = [table(rows)]
     if result.segments:
@@ -95,7 +105,7 @@ def evaluation(result: "Evaluation") -> str:
             *(("auc", "calibration", "click_rate") if result.accuracy is None else ("accuracy",)),
         ]
         segments = [
-            (value, f"{metrics.rows:,}", *(_figure(getattr(metrics, name)) for name in names))
+            (value, f"{metrics.rows:,}", *(figure(getattr(metrics, name)) for name in names))
             for value, metrics in list(result.segments.items())[:_SEGMENTS_SHOWN]
         ]
         parts.append(table([("segment", "rows", *(_METRICS[name] for name in names)), *segments]))
@@ -110,6 +120,6 @@ def evaluation(result: "Evaluation") -> str:
 
 def demo(result: list["Contender"]) -> str:
     rows = [
-        (c.name, _figure(c.auc), _figure(c.log_loss), "" if c.seconds is None else f"{c.seconds:.1f}") for c in result
+        (c.name, figure(c.auc), figure(c.log_loss), "" if c.seconds is None else f"{c.seconds:.1f}") for c in result
     ]
     return table([("on new simulated rows", "AUC", "log loss", "seconds"), *rows])

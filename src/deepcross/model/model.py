@@ -62,18 +62,18 @@ class Model:
     """
 
     def __init__(self, description: Description, scorer: Scorer) -> None:
-        self._about, self._scorer = description, scorer.eval()
+        self.description, self.scorer = description, scorer.eval()
         self.settings, self.roles, self.summary = description.settings, description.roles, description.summary
         self.encoder = description.encoder
         self.classes = description.labels.classes
         """The label's values, in the order of the probabilities. Of two, the second is the click."""
 
     def __repr__(self) -> str:
-        return f"<deepcross.Model {self.summary.network} of {self._about.labels.column!r}>"
+        return f"<deepcross.Model {self.summary.network} of {self.description.labels.column!r}>"
 
     def predict(self, data: Data, **reading: object) -> Doubles:
         """Click probabilities `[rows]`, or with several classes `[rows, classes]`."""
-        parts = self._map(self._source(data, reading), (), lambda batch: self._score(batch)[0])
+        parts = self.map(self.source(data, reading), (), lambda batch: self.score(batch)[0])
         return np.concatenate([self._nothing(), *parts])
 
     def write_predictions(
@@ -93,15 +93,15 @@ class Model:
         empty = output_columns(self._nothing(), self.classes, threshold)
         if clash := [name for name in keep if name in empty or keep.count(name) > 1]:
             raise InputError(f"The output would have two columns named {clash[0]!r}. Change --keep.")
-        source = self._source(data, reading)
+        source = self.source(data, reading)
         if out is not None and source.holds_file(Path(out)):
             raise InputError(f"{out} is also the input. Write the scores to another file.")
 
         def scored(batch: Batch) -> pa.RecordBatch:
-            scores = output_columns(self._score(batch)[0], self.classes, threshold)
+            scores = output_columns(self.score(batch)[0], self.classes, threshold)
             return pa.record_batch({name: batch.columns[name] for name in keep} | scores)
 
-        blocks = self._map(source, keep, scored)
+        blocks = self.map(source, keep, scored)
         first = next(blocks, pa.record_batch({name: pa.array([], pa.string()) for name in keep} | empty))
         return write(chain([first], blocks), out)
 
@@ -121,40 +121,40 @@ class Model:
             by: a column whose values each get their own metrics.
             negative_rate: the share of its negatives that `data` kept.
         """
-        labels = self._about.labels
+        labels = self.description.labels
         negative_rate = resolve(overrides={"negative_rate": negative_rate}).target.negative_rate
         if labels.outputs > 1 and (group or negative_rate < 1):
             raise InputError("--group and --negative-rate need a label with two classes.")
-        source, tally = self._source(data, reading), Tally(labels, negative_rate, group, by)
+        source, tally = self.source(data, reading), Tally(labels, negative_rate, group, by)
 
         def scored(batch: Batch) -> tuple[Batch, Doubles, dict[str, tuple[int, int]]]:
-            probability, parsed = self._score(batch)
+            probability, parsed = self.score(batch)
             return batch, probability, self.encoder.unknown(parsed)
 
-        for result in self._map(source, tally.columns, scored, optional=labels.weight):
+        for result in self.map(source, tally.columns, scored, optional=labels.weight):
             tally.add(*result)
         return tally.finish(source.name)
 
     def save(self, path: PathLike) -> None:
         """Write the model folder. An existing one is replaced, and anything else at `path` is refused."""
         stored = _Stored(
-            **msgspec.structs.asdict(self._about),
-            parts=self._scorer.parts,
-            tables={shelf.name: shelf.weight.numpy() for shelf in self._scorer.table.shelves},
-            dense={name: tensor.numpy() for name, tensor in self._scorer.state_dict().items()},
+            **msgspec.structs.asdict(self.description),
+            parts=self.scorer.parts,
+            tables={shelf.name: shelf.weight.numpy() for shelf in self.scorer.table.shelves},
+            dense={name: tensor.numpy() for name, tensor in self.scorer.state_dict().items()},
         )
         storage.write(stored, path)
 
-    def _source(self, data: Data, reading: dict[str, object]) -> Source:
+    def source(self, data: Data, reading: dict[str, object]) -> Source:
         if unknown := reading.keys() - set(Reading.__struct_fields__):
             raise InputError(f"{unknown.pop()!r} is not a way of reading. Use {', '.join(Reading.__struct_fields__)}.")
         how = self.settings.reading
         if reading.get("columns") or reading.get("format"):
             how = msgspec.structs.replace(how, columns=(), format=None)
         how = resolve(Settings(reading=how), reading).reading if reading else how
-        return Source(data, how, self.encoder.columns, self._about.labels.columns)
+        return Source(data, how, self.encoder.columns, self.description.labels.columns)
 
-    def _map(
+    def map(
         self,
         source: Source,
         extra: Sequence[str],
@@ -171,9 +171,9 @@ class Model:
         with lanes(lane_count()) as pool:
             yield from ordered(pool, work, chain(first, pieces), ahead=2 * lane_count())
 
-    def _score(self, batch: Batch) -> tuple[Doubles, pa.RecordBatch]:
+    def score(self, batch: Batch) -> tuple[Doubles, pa.RecordBatch]:
         parsed = self.encoder.parse(batch)
-        return self._about.calibration.probabilities(self._scorer.logits(self.encoder.encode(parsed))), parsed
+        return self.description.calibration.probabilities(self.scorer.logits(self.encoder.encode(parsed))), parsed
 
     def _nothing(self) -> Doubles:
         return np.zeros((0, len(self.classes)) if len(self.classes) > 2 else 0)
