@@ -89,6 +89,8 @@ class Features(Section, frozen=True):
     hash: Annotated[Names, about("categories or tags to hash instead of keeping a vocabulary")] = ()
     hash_buckets: Annotated[Count, about("the buckets of each hashed column")] = 262_144
     share: Annotated[Names, about("columns with one table, such as 'item+last_item'")] = ()
+    pretrained: Annotated[Names, about("embeddings to start from, such as 'item=vectors.parquet'")] = ()
+    freeze: Annotated[Names, about("pretrained columns whose given vectors do not learn")] = ()
 
 
 class Network(Section, frozen=True):

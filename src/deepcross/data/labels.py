@@ -16,6 +16,7 @@ from deepcross.data.cells import refuse, trimmed, true_at
 from deepcross.data.numbers import require_numbers
 from deepcross.errors import InputError
 from deepcross.kernels import Codes, Doubles, Floats
+from deepcross.team import ALONE, Team
 
 log = logging.getLogger(__name__)
 
@@ -131,17 +132,16 @@ class LabelSurvey:
                         f"{batch.origin}: the label {self.labels.column!r} has over {MAX_CLASSES} values. "
                         "Check --label. If it counts clicks, give --impressions."
                     )
-                self._numbers[word.casefold()] = len(self._numbers)
-                self._spellings.append(word)
-                self._places.append(batch.place(int((rows == at).argmax()), self.labels.column))
+                self._enter(word, batch.place(int((rows == at).argmax()), self.labels.column))
         codes = np.array([self._numbers[word.casefold()] for word in words], np.int32)[rows]
         self._rows.update(dict(enumerate(np.bincount(codes).tolist())))
         return self.labels.outcomes(batch, codes)
 
-    def finish(self, origin: str) -> Codes | None:
+    def finish(self, origin: str, team: Team = ALONE) -> Codes | None:
         """Settle `labels.classes`, and return the class of each provisional label."""
         if self.labels.impressions:
             return None
+        own = self._merge(team)
         self.labels.classes = self._classes(origin)
         codes = self.labels.codes(self._spellings)
         if (codes < 0).any():
@@ -159,7 +159,22 @@ class LabelSurvey:
             raise InputError("--negative-rate and --downsample need a label with two classes.")
         if self.labels.outputs > 1:
             log.info("the label %r has %d classes", self.labels.column, self.labels.outputs)
-        return codes
+        return codes[own]
+
+    def _merge(self, team: Team) -> list[int]:
+        """Start again from what all the workers saw. Returns the new number of each of this worker's labels."""
+        own = [(word, self._places[at], self._rows[at]) for at, word in enumerate(self._spellings)]
+        self._numbers, self._spellings, self._places, self._rows = {}, [], [], Counter()
+        for word, place, rows in (entry for entries in team.gather(own) for entry in entries):
+            if word.casefold() not in self._numbers:
+                self._enter(word, place)
+            self._rows[self._numbers[word.casefold()]] += rows
+        return [self._numbers[word.casefold()] for word, _, _ in own]
+
+    def _enter(self, word: str, place: str) -> None:
+        self._numbers[word.casefold()] = len(self._numbers)
+        self._spellings.append(word)
+        self._places.append(place)
 
     def _classes(self, origin: str) -> list[str]:
         if self._target.classes:

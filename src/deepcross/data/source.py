@@ -1,16 +1,18 @@
 """Files, folders, globs and frames as one stream of batches."""
 
 import glob
+import hashlib
 import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
 import pyarrow as pa
 
 from deepcross.config import Reading
@@ -50,6 +52,31 @@ class Source:
             )
         self.name = ", ".join(map(str, parts)) if is_paths else IN_MEMORY
         self.spelling = Spelling(reading.decimal, reading.date_order)
+        self.wants: Callable[[int], bool] = lambda file: True
+        """Whether to read the file at this position. A worker that shares a log leaves the others' files unopened."""
+
+    def fingerprint(self) -> str:
+        """Changes when the data does: by the files' names, sizes and times, or by a frame's content."""
+        digest = hashlib.sha256()
+        for path, extra in self.files.items():
+            digest.update(repr((str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns, extra)).encode())
+        if isinstance(self._data, pa.RecordBatchReader):
+            raise InputError("A stream can be read only once, so it cannot be cached. Give files or a frame.")
+        for batch in () if self.files else read_frame(self._data):
+            block = pa.record_batch({name: plain(cells) for name, cells in batch.columns.items()})
+            digest.update(block.schema.serialize())
+            digest.update(block.serialize())
+        return digest.hexdigest()
+
+    def passing(self, batches: Iterator[Batch], check: Callable[[Batch], object]) -> Iterator[Batch]:
+        """The batches to work on. `check` has no side effects, and raises for a bad cell as that work would."""
+        return batches
+
+    def remembered(self) -> Reading:
+        """How a model trained on this data reads later files."""
+        return msgspec.structs.replace(
+            self._reading, decimal=self.spelling.decimal, date_order=self.spelling.date_order
+        )
 
     def holds_file(self, path: Path) -> bool:
         return path.exists() and any(path.samefile(file) for file in self.files)
@@ -61,6 +88,8 @@ class Source:
         own_rows = not self.files and isinstance(self._data, Sequence | Mapping)
         for file, path in enumerate(files):
             done = 0
+            if not self.wants(file):
+                continue
             try:
                 for batch in self._read(path):
                     if len(batch) and not done and not own_rows:

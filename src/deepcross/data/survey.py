@@ -1,8 +1,9 @@
 """Look at the start of a log to settle its columns, without losing those rows for the pass that follows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import TypeVar
 
 import msgspec
 
@@ -16,6 +17,8 @@ from deepcross.errors import InputError
 
 SAMPLE_ROWS = 50_000
 _SAMPLE_CELLS = 4_000_000
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -64,6 +67,11 @@ def survey(data: Data, settings: Settings) -> Survey:
         found[columns["label"]].reason += f"; {target.positive!r} is a click"
     labels = Labels(columns["label"], ["0", "1"], columns.get("weight"), columns.get("impressions"))
     return Survey(source, roles, labels, sample, rest)
+
+
+def surveyed(data: Data, settings: Settings, read: Callable[[Survey], Result], may_repeat: bool = True) -> Result:
+    """`read` the whole log. If it `may_repeat`, it starts afresh when later rows show a role to be wrong."""
+    return read(survey(data, settings))
 
 
 def _no_new_columns(batches: Iterator[Batch], first: Batch) -> Iterator[Batch]:

@@ -64,6 +64,10 @@ class Feature(msgspec.Struct, tag=True, kw_only=True):
     def tally(self, parsed: pa.Array) -> None:
         """Sees every training row once."""
 
+    def digest(self) -> pa.Array | None:
+        """A few parsed values from which another worker's `tally` learns all that this one did, its vocabulary apart."""
+        return None
+
     def fit(self, sample: pa.Array) -> None:
         """Sees a random sample of the training rows, after `tally`."""
 

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from deepcross.features.index import ABSENT, KeyIndex, pruning_threshold, with_room
 from deepcross.kernels import AHEAD, Codes, Doubles, Floats, Longs, kernel, prefetch
+from deepcross.team import ALONE, Team
 
 Cross = tuple[str, ...]
 KeyCodes = Mapping[str, Codes]
@@ -106,11 +108,14 @@ class Counts(msgspec.Struct):
             count_features(table.sums, entries, table.floor, scale, prior, block)
             block[0] = np.maximum(block[0], table.lowest) - table.centre
 
-    def build(self, blocks: Callable[[], Iterable[Observed]], rows: int, memory_mb: float, each: Map) -> None:
+    def build(
+        self, blocks: Callable[[], Iterable[Observed]], rows: int, memory_mb: float, each: Map, team: Team = ALONE
+    ) -> None:
         """Count a log of `rows` rows in streaming passes, keeping the crosses within `memory_mb`."""
-        if rows > (room := self.room(memory_mb)):
-            self._choose_entries(blocks, room, each)
-        self.add(blocks(), 2**62 if rows <= room else 0, each)
+        room = self.room(memory_mb)
+        if choose := rows > room or team.size > 1:
+            self._choose_entries(blocks, room, each, team)
+        self.add(blocks(), 0 if choose else 2**62, each, team)
         self.reference_rows = self.rows
         for table in self.tables:
             seen, weight = table.sums[:, 0], table.sums[:, 1:].sum(1)
@@ -124,8 +129,8 @@ class Counts(msgspec.Struct):
         crosses = sum(table.index is not None for table in self.tables)
         return max(int(memory_mb * 1e6 / max(crosses, 1) / (24 + 4 * (1 + len(self.prior)))), 2)
 
-    def add(self, blocks: Iterable[Observed], room: int, each: Map) -> None:
-        rows, totals = self._sum(blocks, room, each)
+    def add(self, blocks: Iterable[Observed], room: int, each: Map, team: Team = ALONE) -> None:
+        rows, totals = self._sum(blocks, room, each, team)
         self.rows += rows
         for table in self.tables:
             total = totals.pop(0)
@@ -133,9 +138,9 @@ class Counts(msgspec.Struct):
             table.sums = total.astype(np.float32)
 
     @contextmanager
-    def without(self, blocks: Iterable[Observed], each: Map) -> Iterator[None]:
+    def without(self, blocks: Iterable[Observed], each: Map, team: Team = ALONE) -> Iterator[None]:
         """Take these rows out of the counts for a while, so that encoding them shows none of their labels."""
-        rows, totals = self._sum(blocks, 0, each)
+        rows, totals = self._sum(blocks, 0, each, team)
         whole = [table.sums for table in self.tables]
         for table in self.tables:
             table.sums = np.maximum(table.sums - totals.pop(0), 0).astype(np.float32)
@@ -151,7 +156,7 @@ class Counts(msgspec.Struct):
         for size in range(2, max((len(table.keys) for table in self.tables), default=0) + 1):
             yield [table for table in self.tables if len(table.keys) == size]
 
-    def _sum(self, blocks: Iterable[Observed], room: int, each: Map) -> tuple[int, list[Doubles]]:
+    def _sum(self, blocks: Iterable[Observed], room: int, each: Map, team: Team) -> tuple[int, list[Doubles]]:
         """In float64, since float32 stops counting at 16 million."""
         totals: list[Doubles] = [np.zeros(table.sums.shape) for table in self.tables]
         sizes = [len(table.sums) for table in self.tables]
@@ -166,9 +171,12 @@ class Counts(msgspec.Struct):
         for codes, mass in blocks:
             rows += len(mass)
             list(each(add, [(at, entries, mass) for at, entries in enumerate(self.locate(codes, each, room))]))
-        return rows, [total[:size] for total, size in zip(totals, sizes, strict=True)]
+        for at, size in enumerate(map(max, zip(*team.gather(sizes), strict=True))):
+            totals[at] = with_room(totals[at], size)[:size]
+            team.add_up(totals[at])
+        return sum(team.gather(rows)), totals
 
-    def _choose_entries(self, blocks: Callable[[], Iterable[Observed]], room: int, each: Map) -> None:
+    def _choose_entries(self, blocks: Callable[[], Iterable[Observed]], room: int, each: Map, team: Team) -> None:
         """Find each cross's most frequent entries, a level at a time, dropping the rarest whenever it is full."""
         for level in self._levels():
             parents = msgspec.structs.replace(self, tables=[t for t in self.tables if len(t.keys) < len(level[0].keys)])
@@ -180,6 +188,8 @@ class Counts(msgspec.Struct):
                 found |= zip([table.keys for table in parents.tables], parents.locate(codes, each), strict=True)
                 jobs = [(p, pair_keys(found[p.table.keys[:-1]], codes[p.table.keys[-1]])) for p in pruners]
                 list(each(lambda job: job[0].add(job[1]), jobs))
+            for pruner in pruners if team.size > 1 else ():
+                pruner.merge(team)
 
 
 class _Pruner:
@@ -188,12 +198,22 @@ class _Pruner:
     def __init__(self, table: CountTable, room: int) -> None:
         self.table, self._room, self._seen, self._lost = table, room, np.zeros(0, np.int64), 0
 
-    def add(self, keys: Longs) -> None:
+    def merge(self, team: Team) -> None:
+        """Start again from what all the workers found, so that they number the entries alike."""
+        assert self.table.index is not None
+        keys = self.table.index.keys
+        parts = team.gather_rows(pa.record_batch({"keys": keys, "seen": self._seen[: len(keys)]}))
+        self.table.index, self._seen, self._lost = KeyIndex(), self._seen[:0], sum(team.gather(self._lost))
+        self.table.floor = max(self.table.floor, self._lost + 1)
+        for part in parts:
+            self.add(np.array(part["keys"]), np.array(part["seen"]))
+
+    def add(self, keys: Longs, times: Longs | None = None) -> None:
         index = self.table.index
         assert index is not None
         entries = index.add(keys)
         self._seen = with_room(self._seen, len(index))
-        np.add.at(self._seen, entries[entries != ABSENT], 1)
+        np.add.at(self._seen, entries[entries != ABSENT], 1 if times is None else times)
         if len(index) > self._room:
             threshold = pruning_threshold(self._seen[: len(index)], self._room // 2)
             kept = np.flatnonzero(self._seen[: len(index)] > threshold)

@@ -49,6 +49,9 @@ class Number(Feature, kw_only=True):
         self.low, self.high = float(finite.min(initial=self.low)), float(finite.max(initial=self.high))
         self.has_missing |= bool(np.isnan(values).any())
 
+    def digest(self) -> pa.Array:
+        return pa.array([self.low, self.high, np.nan if self.has_missing else self.low], pa.float64())
+
     def fit(self, sample: pa.Array) -> None:
         if self.low > self.high:
             self.low = self.high = 0.0

@@ -6,14 +6,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from deepcross.data.cells import Spans
+from deepcross.data.cells import Spans, raw_spans
 from deepcross.errors import InputError
 from deepcross.features.index import ABSENT, KeyIndex, look_ahead, probe, pruning_threshold, with_room
 from deepcross.kernels import Bytes, Codes, Doubles, Floats, Longs, inline, kernel, mix
+from deepcross.team import Team
 
 # Reserved embedding rows. Values seen only once train UNKNOWN: to their own row they were new, too.
 MISSING, UNKNOWN, RARE = 0, 1, 2
 _RESERVED = 3
+_SLAB = 1 << 16
 
 _TRUE, _FALSE = (
     tuple(int.from_bytes(word, "little") for word in (name, name.title(), name.upper())) for name in (b"true", b"false")
@@ -39,6 +41,9 @@ class Vocabulary:
         self._seen = np.zeros(1, np.int64)
         self._serials: Longs | None = None
         self._issued = 0
+        self._fixed = 1
+        """The first codes, which pruning spares because counts and embeddings already refer to them."""
+        self._merged: tuple[Longs, Codes] | None = None
 
     def __len__(self) -> int:
         return self.buckets + 1 if self.buckets else len(self._index)
@@ -61,14 +66,19 @@ class Vocabulary:
             return _buckets(fingerprints(*spans), self.buckets)
         return self._code(spans, add=False)
 
-    def add(self, spans: Spans) -> Codes:
+    @property
+    def issued(self) -> int:
+        """How many provisional codes `add` has handed out."""
+        return len(self) if self._serials is None else self._issued
+
+    def add(self, spans: Spans, times: Longs | int = 1) -> Codes:
         """Provisional codes, which `settle` turns into final ones once everything has been added."""
         if self.buckets:
             return self.find(spans)
         before = len(self)
         codes = self._code(spans, add=True)
         self._seen = with_room(self._seen, len(self))
-        np.add.at(self._seen, codes, 1)
+        np.add.at(self._seen, codes, times)
         if self._serials is not None:
             self._serials = with_room(self._serials, len(self))
             self._serials[before : len(self)] = np.arange(self._issued, self._issued + len(self) - before)
@@ -76,16 +86,39 @@ class Vocabulary:
             if self._issued >= 2**31:
                 raise InputError(f"Column {self.name!r} has over 2 billion distinct values. Give it --hash.")
             codes = self._serials[codes].astype(np.int32)
-        if len(self) > self.limit + 1:
+        if len(self) > max(self.limit + 1, self._fixed):
             self._prune()
         return codes
 
     def settle(self, provisional: Codes) -> Codes:
-        if self._serials is None:
-            return provisional
-        serials = self._serials[: len(self)]
-        codes = np.minimum(np.searchsorted(serials, provisional), len(self) - 1)
-        return np.where(serials[codes] == provisional, codes, ABSENT).astype(np.int32)
+        if self._merged is not None:
+            serials, codes = self._merged
+            return codes[_positions(serials, provisional)]
+        return provisional if self._serials is None else _positions(self._serials[: len(self)], provisional)
+
+    def merge(self, team: Team, chunks: Longs, issued: Longs) -> None:
+        """Become the vocabulary of all the workers' rows, with the codes that one reader would have given.
+
+        Args:
+            chunks: where each batch that this worker read lies in the whole log.
+            issued: the value of `issued` after each of those batches.
+        """
+        if self.buckets:
+            return
+        serials = np.arange(len(self)) if self._serials is None else self._serials[: len(self)]
+        born = np.append(-1, chunks)[np.searchsorted(np.append(1, issued), serials, side="right")]
+        seen = self._seen[: len(self)]
+        parts = team.gather_rows(pa.record_batch({"value": self.values(), "seen": seen, "born": born}))
+        everyone, whole = pa.concat_batches(parts), Vocabulary(self.name, self.limit)
+        codes = np.empty(len(everyone), np.int32)
+        order = np.argsort(everyone["born"].to_numpy(), kind="stable")
+        for slab in np.array_split(order, len(order) // _SLAB + 1):
+            rows = everyone.take(slab)
+            codes[slab] = whole.add(raw_spans(rows["value"].cast(pa.string())), rows["seen"].to_numpy())
+        start = sum(map(len, parts[: team.rank]))
+        whole._merged = serials, np.append(whole.settle(codes[start : start + len(self)]), np.int32(ABSENT))
+        whole.floor += sum(team.gather(self.floor - 1))
+        vars(self).update(vars(whole))
 
     def tally(self, codes: Codes) -> None:
         self.counts = with_room(self.counts, len(self))[: len(self)]
@@ -130,6 +163,7 @@ class Vocabulary:
             arrays["counts"],
             arrays["rows"].astype(np.int32),
         )
+        vocabulary._fixed = len(vocabulary)
         if not len(vocabulary) == len(vocabulary.counts) == len(vocabulary.rows) - 1 or vocabulary.rows.min() < 0:
             raise ValueError(f"the values of {name!r} do not match their rows")
         return vocabulary
@@ -155,11 +189,19 @@ class Vocabulary:
         """Forget the rarer half. Codes already handed out stay valid as serial numbers."""
         if self._serials is None:
             self._serials, self._issued = np.arange(len(self)), len(self)
-        threshold = pruning_threshold(self._seen[1 : len(self)], self.limit // 2)
-        kept = np.flatnonzero((self._seen[: len(self)] > threshold) | (np.arange(len(self)) == 0))
+        room = max(self.limit + 1 - self._fixed, 0)
+        threshold = pruning_threshold(self._seen[self._fixed : len(self)], room // 2)
+        kept = np.flatnonzero((self._seen[: len(self)] > threshold) | (np.arange(len(self)) < self._fixed))
         self.floor += threshold
         self._seen, self._serials = self._seen[kept], self._serials[kept]
         self._load(Spans(self._text, self._offsets[kept], self._offsets[kept + 1]))
+
+
+def _positions(serials: Longs, wanted: Codes) -> Codes:
+    if serials[-1] == len(serials) - 1:  # None was pruned.
+        return np.where(wanted < len(serials), wanted, ABSENT).astype(np.int32)
+    at = np.minimum(np.searchsorted(serials, wanted), len(serials) - 1)
+    return np.where(serials[at] == wanted, at, ABSENT).astype(np.int32)
 
 
 @kernel

@@ -1,9 +1,9 @@
 """A trained model: the encoder, the network and the calibration."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from deepcross.data.writer import write
 from deepcross.errors import InputError
 from deepcross.features.encoder import Encoder
 from deepcross.files import PathLike
-from deepcross.kernels import Doubles
+from deepcross.kernels import Doubles, Longs
 from deepcross.model import storage
 from deepcross.model.calibration import Calibration
 from deepcross.model.lanes import lane_count, lanes
@@ -30,8 +30,17 @@ from deepcross.model.summary import Summary
 from deepcross.model.table import Part
 from deepcross.threads import ordered
 
+if TYPE_CHECKING:
+    from deepcross.model.contributions import Contributions
+
 Result = TypeVar("Result")
 _PIECE_ROWS = 16_384
+
+
+class Answer(NamedTuple):
+    probability: Doubles
+    tally: Longs
+    """`[3, encoder.columns]`: how many values each column had, how many were unknown, and how many missing."""
 
 
 class Description(msgspec.Struct, kw_only=True):
@@ -70,6 +79,16 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<deepcross.Model {self.summary.network} of {self.description.labels.column!r}>"
+
+    def _repr_html_(self) -> str:
+        from deepcross.model.notebook import model_html
+
+        return model_html(self)
+
+    def answer(self, rows: Sequence[Mapping[str, Any]], context: Mapping[str, Any] | None = None) -> Answer:
+        """Score a request's rows, which share the columns in `context`."""
+        probability = self.predict([{**(context or {}), **row} for row in rows])
+        return Answer(probability, np.zeros((3, len(self.encoder.columns)), np.int64))
 
     def predict(self, data: Data, **reading: object) -> Doubles:
         """Click probabilities `[rows]`, or with several classes `[rows, classes]`."""
@@ -135,6 +154,12 @@ class Model:
             tally.add(*result)
         return tally.finish(source.name)
 
+    def explain(self, data: Data, **options: Any) -> "Contributions":
+        """Each column's contribution to each row's logit. See `deepcross.model.contributions.contributions`."""
+        from deepcross.model.contributions import contributions
+
+        return contributions(self, data, **options)
+
     def save(self, path: PathLike) -> None:
         """Write the model folder. An existing one is replaced, and anything else at `path` is refused."""
         stored = _Stored(
@@ -162,7 +187,7 @@ class Model:
         optional: str | None = None,
     ) -> Iterator[Result]:
         """`work` on each piece of the data, in order. Threads start only if there is more than one piece."""
-        batches = select(iter(source), [*self.encoder.columns, *extra], optional)
+        batches = source.passing(select(iter(source), [*self.encoder.columns, *extra], optional), work)
         pieces = (piece for batch in batches for piece in batch.pieces(_PIECE_ROWS))
         first = list(islice(pieces, 2))
         if len(first) < 2:
@@ -179,7 +204,7 @@ class Model:
         return np.zeros((0, len(self.classes)) if len(self.classes) > 2 else 0)
 
 
-def load(path: PathLike) -> Model:
+def load(path: PathLike, *, precision: str = "float32", mmap: bool = False) -> Model:
     """Open a model folder, after checking it against its checksums."""
     stored = storage.read(path, _Stored)
     try:
