@@ -65,7 +65,7 @@ class Feature(msgspec.Struct, tag=True, kw_only=True):
         """Sees every training row once."""
 
     def digest(self) -> pa.Array | None:
-        """A few parsed values from which another worker's `tally` learns all that this one did, its vocabulary apart."""
+        """A few parsed values that teach another worker's `tally` all that this one learned, bar the vocabulary."""
         return None
 
     def fit(self, sample: pa.Array) -> None:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -22,8 +22,16 @@ from deepcross.features.index import KeyIndex
 from deepcross.features.vocabulary import Vocabulary
 from deepcross.files import PathLike, move, scratch_beside
 
-FORMAT = "deepcross-model"
+
+class Format(NamedTuple):
+    """What a folder holds. Checkpoints and prepared data are stored as models are."""
+
+    noun: str
+    version: int
+
+
 FORMAT_VERSION = 1
+MODEL = Format("model", FORMAT_VERSION)
 MANIFEST = "model.json"
 _TENSOR_FILE = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
 _SCRATCH = re.compile(rf"\.{re.escape(MANIFEST)}\.[0-9a-f]+\.tmp")
@@ -31,7 +39,7 @@ _SCRATCH = re.compile(rf"\.{re.escape(MANIFEST)}\.[0-9a-f]+\.tmp")
 Content = TypeVar("Content")
 
 
-def check_destination(path: PathLike) -> None:
+def check_destination(path: PathLike, format: Format = MODEL) -> None:
     """Refuse a place that holds anything but a model."""
     target = Path(path)
     if not target.exists():
@@ -40,13 +48,15 @@ def check_destination(path: PathLike) -> None:
     if target.is_dir() and all(_TENSOR_FILE.fullmatch(f.name) or _SCRATCH.fullmatch(f.name) for f in target.iterdir()):
         return
     try:
-        _read_manifest(target)
+        _read_manifest(target, format)
     except InputError:
-        raise InputError(f"{path} exists and is not a deepcross model. Choose another place, or remove it.") from None
+        raise InputError(
+            f"{path} exists and is not a deepcross {format.noun}. Choose another place, or remove it."
+        ) from None
 
 
-def write(content: Any, path: PathLike) -> None:
-    check_destination(path)
+def write(content: Any, path: PathLike, format: Format = MODEL) -> None:
+    check_destination(path, format)
     target = Path(path).resolve()
     tensors: dict[str, np.ndarray] = {}
     vocabularies: dict[str, Any] = {}
@@ -60,7 +70,7 @@ def write(content: Any, path: PathLike) -> None:
         tensors[name := str(len(tensors))] = np.require(array, requirements="C")  # Any other order is saved wrongly.
         return {"tensor": name}
 
-    manifest = {"format": FORMAT, "version": FORMAT_VERSION, "written_by": __version__}
+    manifest = {"format": f"deepcross-{format.noun}", "version": format.version, "written_by": __version__}
     manifest |= {"model": msgspec.to_builtins(content, enc_hook=describe), "vocabularies": vocabularies}
     # Inside an existing folder, since that may be a mount point or have a parent that is not writable.
     with scratch_beside(target / MANIFEST if target.exists() else target) as scratch:
@@ -91,12 +101,13 @@ def write(content: Any, path: PathLike) -> None:
             file.unlink()
 
 
-def read(path: PathLike, kind: type[Content]) -> Content:
+def read(path: PathLike, kind: type[Content], format: Format = MODEL) -> Content:
     folder = Path(path)
-    manifest = _read_manifest(folder)
-    if isinstance(version := manifest.get("version"), int) and version > FORMAT_VERSION:
+    manifest = _read_manifest(folder, format)
+    if isinstance(version := manifest.get("version"), int) and version > format.version:
         raise InputError(
-            f"{path} has model format {version}, and this deepcross reads up to {FORMAT_VERSION}. Upgrade deepcross."
+            f"{path} has {format.noun} format {version}, and this deepcross reads up to {format.version}. "
+            "Upgrade deepcross."
         )
     try:
         if manifest.pop("sha256", None) != _checksum(manifest):
@@ -106,11 +117,11 @@ def read(path: PathLike, kind: type[Content]) -> Content:
             raise ValueError(f"{file.name} does not match its checksum")
         return _rebuild(manifest, safetensors.numpy.load_file(file), kind)
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
-        raise damaged(path, error) from error
+        raise damaged(path, error, format) from error
 
 
-def damaged(path: PathLike, reason: object) -> InputError:
-    return InputError(f"The model {path} is damaged: {reason}. Copy it again, or train it again.")
+def damaged(path: PathLike, reason: object, format: Format = MODEL) -> InputError:
+    return InputError(f"The {format.noun} {path} is damaged: {reason}. Copy it again, or train it again.")
 
 
 def _rebuild(manifest: dict[str, Any], tensors: dict[str, np.ndarray], kind: type[Content]) -> Content:
@@ -127,6 +138,8 @@ def _rebuild(manifest: dict[str, Any], tensors: dict[str, np.ndarray], kind: typ
             return vocabularies[value]
         return KeyIndex(loaded(value)) if wanted is KeyIndex else loaded(value)
 
+    if "encoder" not in manifest["model"]:
+        return msgspec.convert(manifest["model"], kind, dec_hook=restore)
     kinds = {feature.__name__: feature for feature in _subclasses(Feature)}
     encoder = manifest["model"]["encoder"]
     features = [msgspec.convert(feature, kinds[feature["type"]], dec_hook=restore) for feature in encoder["features"]]
@@ -140,17 +153,19 @@ def _subclasses(base: type[Feature]) -> list[type[Feature]]:
     return [found for child in base.__subclasses__() for found in (child, *_subclasses(child))]
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def _read_manifest(folder: Path, format: Format) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
         problem = "it is a file" if folder.exists() else "there is no such folder"
         problem = f"it holds no {MANIFEST}" if folder.is_dir() else problem
-        raise InputError(f"{folder} is not a model: {problem}. Give the folder that `deepcross train --out` wrote.")
+        raise InputError(
+            f"{folder} is not a {format.noun}: {problem}. Give the folder that `deepcross train --out` wrote."
+        )
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError) as error:
-        raise damaged(folder, f"{MANIFEST} cannot be read ({error})") from error
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise InputError(f"{folder} is not a model: its {MANIFEST} was not written by deepcross.")
+        raise damaged(folder, f"{MANIFEST} cannot be read ({error})", format) from error
+    if not isinstance(manifest, dict) or manifest.get("format") != f"deepcross-{format.noun}":
+        raise InputError(f"{folder} is not a {format.noun}: its {MANIFEST} was not written by deepcross for one.")
     return manifest
 
 
