@@ -24,7 +24,7 @@ from deepcross.kernels import Doubles, Longs
 from deepcross.model import storage
 from deepcross.model.calibration import Calibration
 from deepcross.model.lanes import lane_count, lanes
-from deepcross.model.results import Tally, output_columns
+from deepcross.model.results import Ranking, Tally, output_columns
 from deepcross.model.scorer import Scorer
 from deepcross.model.summary import Summary
 from deepcross.model.table import Part
@@ -90,8 +90,16 @@ class Model:
         probability = self.predict([{**(context or {}), **row} for row in rows])
         return Answer(probability, np.zeros((3, len(self.encoder.columns)), np.int64))
 
-    def predict(self, data: Data, **reading: object) -> Doubles:
+    def rank(
+        self, context: Mapping[str, Any], candidates: Sequence[Mapping[str, Any]], top: int | None = None
+    ) -> Ranking:
+        """The `top` candidates, best first. They share the columns in `context` that they do not have themselves."""
+        return Ranking.of(self.predict(candidates, context), top)
+
+    def predict(self, data: Data, context: Mapping[str, Any] | None = None, **reading: object) -> Doubles:
         """Click probabilities `[rows]`, or with several classes `[rows, classes]`."""
+        if context:
+            data = [{**context, **row} for row in data]
         parts = self.map(self.source(data, reading), (), lambda batch: self.score(batch)[0])
         return np.concatenate([self._nothing(), *parts])
 

@@ -1,9 +1,9 @@
-"""From probabilities to what users get: output columns, and an evaluation."""
+"""From probabilities to what users get: output columns, a ranking, and an evaluation."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,11 +15,26 @@ from deepcross.data.cells import id_spans, joined
 from deepcross.data.labels import Labels
 from deepcross.errors import InputError
 from deepcross.features.vocabulary import Vocabulary
-from deepcross.kernels import Doubles
+from deepcross.kernels import Doubles, Longs
 
 log = logging.getLogger(__name__)
 
 MAX_SEGMENTS = 10_000
+
+
+class Ranking(NamedTuple):
+    indices: Longs
+    """The candidates' positions, best first. Equal ones keep their order."""
+    probabilities: Doubles
+
+    @classmethod
+    def of(cls, probabilities: Doubles, top: int | None = None) -> "Ranking":
+        if probabilities.ndim != 1:
+            raise InputError("Ranking needs a label with two classes. Use predict, and sort by the class you want.")
+        if top is not None and (isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1):
+            raise InputError(f"top must be a whole number of at least 1, not {top!r}.")
+        indices = np.argsort(-probabilities, kind="stable")[:top]
+        return cls(indices, probabilities[indices])
 
 
 def output_columns(probability: Doubles, classes: Sequence[str], threshold: float | None) -> dict[str, pa.Array]:
