@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 DEEPCROSS = (sys.executable, "-m", "deepcross")
 
@@ -29,6 +30,12 @@ def run(*command: object) -> Run:
         if child.returncode:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()}")
         return Run(output.read(), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+
+
+def simulate(path: Path, rows: int, shape: str) -> Path:
+    """Write a log from another process, so that this one stays small: a child's peak memory includes its parent's."""
+    run(*DEEPCROSS, "simulate", "--shape", shape, "--rows", rows, "--out", path)
+    return path
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
