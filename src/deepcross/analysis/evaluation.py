@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from deepcross.analysis.metrics import Metrics, measure
+from deepcross.analysis import markup
+from deepcross.analysis.metrics import TITLES, Metrics, measure
 from deepcross.analysis.ranking import GroupMetrics, measure_groups
 from deepcross.analysis.scores import Array, Scores, run_starts
 from deepcross.errors import InputError
@@ -28,6 +29,23 @@ class Evaluation(Metrics, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """Plain dictionaries, numbers and strings, ready for JSON."""
         return dict(msgspec.to_builtins(self))
+
+    def _repr_html_(self) -> str:
+        overall = self.listed()
+        if self.group:
+            overall += [("group AUC", markup.figure(self.group.auc)), ("NDCG", markup.figure(self.group.ndcg))]
+        names = ("log_loss", *(("auc", "calibration", "click_rate") if self.accuracy is None else ("accuracy",)))
+        segments = (
+            (value, f"{metrics.rows:,}", *(markup.figure(getattr(metrics, name)) for name in names))
+            for value, metrics in self.segments.items()
+        )
+        unknown = sorted(((rate, column) for column, rate in self.unknown_rate.items() if rate), reverse=True)
+        return markup.panel(
+            f"Evaluation on {self.rows:,} rows",
+            markup.table(("metric", "value"), overall),
+            markup.table(("segment", "rows", *map(TITLES.__getitem__, names)), segments),
+            markup.table(("column", "never seen in training"), ((column, f"{rate:.2%}") for rate, column in unknown)),
+        )
 
 
 def evaluate_scores(

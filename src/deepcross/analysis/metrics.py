@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from deepcross.analysis import markup
 from deepcross.analysis.scores import Array, Scores, run_starts, sorted_blocks
 from deepcross.errors import InputError
 
@@ -11,6 +12,16 @@ _EPSILON = float(np.finfo(np.float64).eps)
 _SHARED = ("log_loss", "normalized_entropy", "expected_calibration_error")
 _TWO_CLASSES = (*_SHARED, "auc", "pr_auc", "calibration", "click_rate")
 _SEVERAL_CLASSES = (*_SHARED, "accuracy")
+TITLES = {
+    "auc": "AUC",
+    "log_loss": "log loss",
+    "normalized_entropy": "normalised entropy",
+    "pr_auc": "PR-AUC",
+    "accuracy": "accuracy",
+    "calibration": "predicted / observed",
+    "expected_calibration_error": "calibration error",
+    "click_rate": "click rate",
+}
 
 
 class Metrics(msgspec.Struct, kw_only=True):
@@ -37,6 +48,15 @@ class Metrics(msgspec.Struct, kw_only=True):
     accuracy: float | None = None
     undefined: dict[str, str] = msgspec.field(default_factory=dict)
 
+    def listed(self) -> list[tuple[str, str]]:
+        """The title and the value, as text, of each metric that applies."""
+        texts = {name: markup.figure(getattr(self, name)) for name in TITLES if getattr(self, name) is not None}
+        texts |= {name: f"undefined: {reason}" for name, reason in self.undefined.items()}
+        return [(title, texts[name]) for name, title in TITLES.items() if name in texts]
+
+    def _repr_html_(self) -> str:
+        return markup.panel(f"Metrics on {self.rows:,} rows", markup.table(("metric", "value"), self.listed()))
+
 
 def log_loss(probability: Array, label: Array, weight: Array) -> float:
     """The weighted mean of -ln p(outcome). It is finite even for a certain prediction that is wrong."""
@@ -54,7 +74,7 @@ def measure(scores: Scores) -> Metrics:
         return Metrics(rows=scores.rows, undefined=dict.fromkeys(names, reason))
 
     metrics = Metrics(rows=scores.rows, log_loss=(loss := _log_loss(scores)))
-    totals = _class_totals(scores)
+    totals = class_totals(scores)
     rates = totals[totals > 0] / totals.sum()
     if len(rates) > 1:
         metrics.normalized_entropy = loss / float(-(rates * np.log(rates)).sum())
@@ -71,7 +91,7 @@ def measure(scores: Scores) -> Metrics:
     else:
         right = scores.probability.argmax(axis=1) == scores.label
         likeliest = Scores(scores.probability.max(axis=1), right, scores.weight)
-        totals = _class_totals(likeliest)
+        totals = class_totals(likeliest)
         metrics.accuracy = float(totals[1] / totals.sum())
         *_, metrics.expected_calibration_error = _sweep(likeliest, *totals)
         reason = "every row has the same class"
@@ -80,19 +100,21 @@ def measure(scores: Scores) -> Metrics:
     return metrics
 
 
+def row_losses(block: Scores) -> Array:
+    """-ln p(outcome) for each row, before its weight."""
+    probability, label, _ = block
+    if not block.binary:
+        return np.asarray(-np.log(probability[np.arange(len(label)), label.astype(np.intp)].clip(_EPSILON)))
+    clicked, passed = np.log(probability.clip(_EPSILON)), np.log((1 - probability).clip(_EPSILON))
+    return np.asarray(-label * clicked - (1 - label) * passed)
+
+
 def _log_loss(scores: Scores) -> float:
-    total = 0.0
-    for probability, label, weight in scores.blocks():
-        if scores.binary:
-            likelihood = label * np.log(probability.clip(_EPSILON))
-            likelihood += (1 - label) * np.log((1 - probability).clip(_EPSILON))
-        else:
-            likelihood = np.log(probability[np.arange(len(label)), label.astype(np.intp)].clip(_EPSILON))
-        total -= (weight * likelihood).sum()
+    total = sum((block.weight * row_losses(block)).sum() for block in scores.blocks())
     return float(total / scores.weight.sum(dtype=np.float64))
 
 
-def _class_totals(scores: Scores) -> Array:
+def class_totals(scores: Scores) -> Array:
     """The weight of each class."""
     totals = np.zeros(2 if scores.binary else scores.probability.shape[1])
     for _, label, weight in scores.blocks():

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from deepcross.analysis import markup
 from deepcross.analysis.metrics import Metrics
 
 
@@ -34,3 +35,22 @@ class Summary(msgspec.Struct, kw_only=True):
     rows_per_second: float
     """Of the training steps alone."""
     seconds: float
+
+    def facts(self) -> list[tuple[str, str]]:
+        return [
+            ("network", f"{self.network}, {self.dense_parameters:,} dense weights, {self.table_rows:,} embeddings"),
+            ("trained", f"{self.rows:,} rows, weights of epoch {self.best_epoch:.2f}, {self.seconds:.1f} s"),
+            ("validation", self.validation),
+            ("calibrator", "kept" if self.calibrated else "none"),
+            *(("warning", warning) for warning in self.warnings),
+        ]
+
+    def html_tables(self) -> list[str]:
+        return [
+            markup.table(("training", ""), self.facts()),
+            markup.table(("on the validation rows", ""), self.metrics.listed() if self.metrics else ()),
+            markup.table(("crosses",), ((cross,) for cross in self.crosses)),
+        ]
+
+    def _repr_html_(self) -> str:
+        return markup.panel("Training summary", *self.html_tables())
