@@ -16,15 +16,17 @@ from deepcross.model.storage import MANIFEST
 
 State = tuple[tuple[str, int, int, int, int], ...]
 _PREFIX = "deepcross-serve-"
-_LOCK = "lock"
+_LOCK = ".deepcross-serve.lock"
 
 
 @contextmanager
 def private_folder() -> Iterator[Path]:
     """A folder that only this user can read. Those that killed servers left behind are removed."""
-    for used in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/model-*"):
-        with suppress(OSError), FileLock(used.parent / _LOCK, blocking=False):
-            shutil.rmtree(used.parent)
+    for lock in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}")):
+        # A folder with no copy yet may be that of a server which is about to take its lock.
+        if not lock.parent.is_symlink() and any(lock.parent.glob("model-*")):
+            with suppress(OSError), FileLock(lock, blocking=False):
+                shutil.rmtree(lock.parent)
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as folder,
         FileLock(Path(folder, _LOCK)),

@@ -11,7 +11,7 @@ from deepcross.deploy.server.http import JSON, Headers, Refusal, Reply, decode, 
 from deepcross.deploy.server.options import Options
 from deepcross.deploy.server.served import Contract
 from deepcross.kernels import Doubles
-from deepcross.model.model import Ranking
+from deepcross.model.results import Ranking
 
 Row = dict[str, Any]
 Cell = TypeVar("Cell")
@@ -46,7 +46,7 @@ class JsonRoutes:
     """Strict JSON with flat cells is checked as it is decoded. Any other body is then gone through cell by cell."""
 
     def __init__(self, contract: Contract, options: Options) -> None:
-        self._contract, self._options = contract, options
+        self._options = options
         self._columns = set(map(fold_name, contract.roles))
         self._classes = {"classes": contract.classes} if contract.several_classes else {}
 
@@ -60,8 +60,6 @@ class JsonRoutes:
         return Job(request.rows, request.context, self._probabilities)
 
     def rank(self, body: bytes, headers: Headers) -> Job:
-        if self._contract.several_classes:
-            raise Refusal(400, "Ranking needs a model with two classes. Use /predict.")
         try:
             request = _decode_rank(body)
         except (ValueError, msgspec.DecodeError):

@@ -11,7 +11,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from deepcross.deploy.server.access import Gate
+from deepcross.deploy.server.app import App, Site
 from deepcross.deploy.server.metrics import Metrics
 from deepcross.deploy.server.options import DRAIN_SECONDS, Options
 from deepcross.deploy.server.served import Contract, Served
@@ -45,24 +46,19 @@ class Setup:
 def work(setup: Setup, number: int, listener: socket.socket, pipe: Connection) -> None:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the supervisor acts on it.
-    import torch  # Here, so that a supervisor of several workers does without it.
+    with listener, pipe, ExitStack() as stack:
+        import torch  # Here, so that a supervisor of several workers does without it.
 
-    from deepcross.model.model import load
+        from deepcross.model.model import load
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # A request is too small to share out. More cores are for more workers.
-    gc.freeze()  # So that collecting an old model does not walk through all of torch.
-    try:
-        with listener, pipe:
-            _serve(setup, number, listener, _accepted(pipe, setup.load or load, setup.options.precision))
-    finally:
-        gc.unfreeze()
-        torch.set_num_threads(threads)
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # A request is too small to share out. More cores are for more workers.
+        stack.callback(gc.unfreeze)
+        gc.freeze()  # So that collecting an old model does not walk through all of torch.
+        _serve(setup, number, listener, _accepted(pipe, setup.load or load, setup.options.precision))
 
 
 def _serve(setup: Setup, number: int, listener: socket.socket, models: Iterator[tuple[Served, Contract]]) -> None:
-    from deepcross.deploy.server.app import App, Site
-
     if not (offer := next(models, None)):
         return
     options, gate = setup.options, setup.gate
