@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -15,8 +16,13 @@ __all__ = ["Options", "serve"]
 _POLL_SECONDS = 0.2
 
 
-def serve(model: PathLike, **options: Any) -> None:
-    """Serve a model folder, and each model that replaces it, until SIGTERM or Ctrl-C. See `Options` for the rest."""
+def serve(model: PathLike, *, load: Callable[..., Any] | None = None, **options: Any) -> None:
+    """Serve a model folder, and each model that replaces it, until SIGTERM or Ctrl-C.
+
+    Args:
+        load: opens a folder in place of `deepcross.load`, to wrap the model or adjust its scores.
+        options: the fields of `Options`.
+    """
     require_extra("serve", "uvicorn", "httptools", "prometheus_client")
     from deepcross.deploy.server.supervisor import Supervisor
 
@@ -24,7 +30,7 @@ def serve(model: PathLike, **options: Any) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, _interrupt_once))
-        supervisor = stack.enter_context(Supervisor(model, Options(**options)))
+        supervisor = stack.enter_context(Supervisor(model, Options(**options), load))
         while True:
             time.sleep(_POLL_SECONDS)
             supervisor.check()

@@ -92,7 +92,9 @@ class App:
             if scope["method"] not in route.methods:
                 raise Refusal(405, f"Use {route.methods[0]}.", (b"allow", ", ".join(route.methods).encode()))
             if route.read:
-                body, extra = await self._score(site, route.read, await read_body(receive, headers, self._limit), headers)
+                body, extra = await self._score(
+                    site, route.read, await read_body(receive, headers, self._limit), headers
+                )
             elif route.show:
                 body, extra = route.show()
             status = 200
@@ -125,6 +127,8 @@ def _refusal(error: Exception) -> tuple[int, Reply]:
         error = Refusal(400, str(error))
     elif not isinstance(error, Refusal):
         # Without the message, which may quote a cell.
-        log.error("A request failed with %s:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+        log.error(
+            "A request failed with %s:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+        )
         error = Refusal(500, "The server failed. Its log says where.")
     return error.status, error.reply

@@ -88,7 +88,7 @@ class InferenceRoutes:
                 columns[tensor.name] = _cells(tensor, None if size is None else rest[:size])
             except ValueError as error:
                 raise Refusal(400, f"Input {tensor.name!r}: {error}") from None
-            rest = rest[size:]  if size else rest
+            rest = rest[size:] if size else rest
         if len(rest):
             raise Refusal(400, f"{len(rest):,} bytes at the end of the body belong to no input.")
         rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]

@@ -79,7 +79,9 @@ class JsonRoutes:
     def _check_size(self, rows: list[Row], context: Row | None) -> None:
         check_count(len(rows), self._options)
         if context and len(encode(context)) * len(rows) > CONTEXT_FACTOR * self._options.max_body_bytes:
-            raise Refusal(413, f"The context is too long for {len(rows):,} rows. Send fewer, or raise --max-body-bytes.")
+            raise Refusal(
+                413, f"The context is too long for {len(rows):,} rows. Send fewer, or raise --max-body-bytes."
+            )
 
     def _tidy(self, rows: list[Row], context: Row | None) -> None:
         check_count(len(rows), self._options)
@@ -90,7 +92,9 @@ class JsonRoutes:
 
 def check_count(rows: int, options: Options) -> None:
     if rows > options.max_rows:
-        raise Refusal(413, f"{rows:,} rows are over the limit of {options.max_rows:,}. Send fewer, or raise --max-rows.")
+        raise Refusal(
+            413, f"{rows:,} rows are over the limit of {options.max_rows:,}. Send fewer, or raise --max-rows."
+        )
 
 
 def _tidy_row(row: Row, place: str, columns: Collection[str]) -> None:

@@ -60,11 +60,7 @@ class _Worker:
 
 
 class Supervisor:
-    """Serves from entering its block until leaving it. Call `check` a few times a second.
-
-    Args:
-        load: opens a folder, in place of `deepcross.load`.
-    """
+    """Serves from entering its block until leaving it. Call `check` a few times a second."""
 
     def __init__(self, model: PathLike, options: Options, load: Load | None = None) -> None:
         self._given, self._options, self._load = model, options, load
