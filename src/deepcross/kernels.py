@@ -1,12 +1,12 @@
-"""What the Numba kernels share: how they are compiled, a prefetch, and an integer hash."""
+"""What the Numba kernels share: how they are compiled, a prefetch, arrays by address, and an integer hash."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
@@ -21,7 +21,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile a serial loop that releases the GIL. Numba's own thread pools break under fork or threads."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+    return _compiled(function, {"reassoc", "contract", "arcp", "nsz"})
+
+
+def exact_kernel(function: Function) -> Function:
+    """A kernel that rounds every operation as it is written."""
+    return _compiled(function, False)
+
+
+def _compiled(function: Function, fastmath: set[str] | bool) -> Function:
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder is writable, so compile in every process.
@@ -31,6 +40,11 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A part of a kernel."""
     return cast(Function, numba.njit(inline="always")(function))
+
+
+def formula(function: Function) -> Function:
+    """A function that NumPy runs on arrays, and a kernel on single values."""
+    return cast(Function, register_jitable(function))
 
 
 def _prefetch(context: Any, array: Any, index: Any) -> Any:
@@ -49,6 +63,32 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
 # and asking a few rows ahead overlaps those waits.
 prefetch: Callable[[NDArray[Any], Any], None] = intrinsic(_prefetch)
 AHEAD = 12
+
+
+class Addresses:
+    """Lets one call of a kernel reach any number of arrays, uncopied. They live as long as this does."""
+
+    def __init__(self, groups: Iterable[Iterable[NDArray[Any]]], size: int) -> None:
+        self._groups = [[np.ascontiguousarray(array) for array in group] for group in groups]
+        places = [[(array.ctypes.data, array.size) for array in group] for group in self._groups]
+        self.table: Longs = np.array(places, np.int64).reshape(len(places), size, 2)
+        """`[groups, size, 2]`: the places to give to `array_at`."""
+
+
+def _pointer(context: Any, address: Any) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())
+
+    return numba.types.voidptr(numba.int64), generate
+
+
+_as_pointer = intrinsic(_pointer)
+
+
+@inline
+def array_at(places: Longs, which: int, dtype: Any) -> Any:
+    """An array of one group of `Addresses`, flattened."""
+    return numba.carray(_as_pointer(places[which, 0]), places[which, 1], dtype)
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from deepcross.features.index import ABSENT, KeyIndex, pruning_threshold, with_room
-from deepcross.kernels import AHEAD, Codes, Doubles, Floats, Longs, kernel, prefetch
+from deepcross.kernels import AHEAD, Codes, Doubles, Floats, Longs, formula, kernel, prefetch
 from deepcross.team import ALONE, Team
 
 Cross = tuple[str, ...]
@@ -40,9 +40,10 @@ def class_mass(label: Floats, weight: Floats, classes: int) -> Floats:
     return mass
 
 
+@formula
 def pair_keys(left: Codes, right: Codes) -> Longs:
     """One exact key for two codes. It is negative if either is absent."""
-    return left.astype(np.int64) << 32 | right
+    return np.int64(left) << 32 | right  # type: ignore[return-value]
 
 
 class CountTable(msgspec.Struct):
@@ -84,6 +85,10 @@ class Counts(msgspec.Struct):
         return 2 if len(self.prior) == 2 else 1 + len(self.prior)
 
     @property
+    def scale(self) -> float:
+        return self.reference_rows / max(self.rows, 1)
+
+    @property
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for table in self.tables for key in table.keys))
 
@@ -102,10 +107,10 @@ class Counts(msgspec.Struct):
 
     def encode(self, codes: KeyCodes, out: Floats) -> None:
         """Write `width` inputs for each table to `out`, which is `[inputs, n]`."""
-        scale, prior = self.reference_rows / max(self.rows, 1), np.array(self.prior, np.float32)
+        prior = np.array(self.prior, np.float32)
         for at, (table, entries) in enumerate(zip(self.tables, self.locate(codes), strict=True)):
             block = out[at * self.width : (at + 1) * self.width]
-            count_features(table.sums, entries, table.floor, scale, prior, block)
+            count_features(table.sums, entries, table.floor, self.scale, prior, block)
             block[0] = np.maximum(block[0], table.lowest) - table.centre
 
     def build(

@@ -43,12 +43,12 @@ class KeyIndex:
             _rebuild(self.slots, self.store, self.size)
 
     def find(self, keys: Longs) -> Codes:
-        return _number(self.slots, self.store, self.size, keys, False)[0]
+        return number_keys(self.slots, self.store, self.size, keys, False)[0]
 
     def add(self, keys: Longs) -> Codes:
         """Like `find`, after adding the new keys. A negative key stands for "absent" and is never added."""
         self.reserve(len(keys))
-        found, self.size = _number(self.slots, self.store, self.size, keys, True)
+        found, self.size = number_keys(self.slots, self.store, self.size, keys, True)
         return found
 
 
@@ -75,7 +75,7 @@ def _rebuild(slots: Codes, store: Longs, size: int) -> None:
 
 
 @kernel
-def _number(slots: Codes, store: Longs, size: int, keys: Longs, add: bool) -> tuple[Codes, int]:
+def number_keys(slots: Codes, store: Longs, size: int, keys: Longs, add: bool) -> tuple[Codes, int]:
     found = np.empty(len(keys), np.int32)
     for row in range(len(keys)):
         look_ahead(slots, store, keys, row)

@@ -13,11 +13,13 @@ from deepcross.data.roles import Role
 from deepcross.features.base import Builder, Feature, Input, Key
 from deepcross.features.category import Category
 from deepcross.features.index import ABSENT
-from deepcross.kernels import Codes, Doubles, Floats, Mask
+from deepcross.kernels import Codes, Doubles, Floats, Mask, exact_kernel, formula
 
 PIECES = 24
 _MIN_DISPERSION = 2.0
 _LARGEST = 1e30
+_SCALES = ("piecewise", "log", "raw")
+_PIECEWISE, _LOG = range(2)
 
 
 class Number(Feature, kw_only=True):
@@ -73,11 +75,7 @@ class Number(Feature, kw_only=True):
         return [Input(self.name, "piecewise", PIECES) if self.is_piecewise else Input(self.name, "floats", 1)]
 
     def encode(self, parsed: pa.Array) -> list[Any]:
-        if self.scale == "piecewise":
-            return [self._positions(parsed)]
-        values = np.clip(parsed.to_numpy(), self.low, self.high)
-        scaled = (_signed_log(values) - self.centre) / self.spread if self.scale == "log" else values
-        return [np.where(np.isnan(scaled), 0, scaled)]
+        return [self._scaled(parsed)[0]]
 
     def key(self) -> Key | None:
         if self.lenient and 0 < len(self.knots) <= PIECES // 2:  # Its category says the same.
@@ -85,13 +83,40 @@ class Number(Feature, kw_only=True):
         return Key(self.name, self.column, "range" if len(self.knots) > 2 else "flag")
 
     def codes(self, parsed: pa.Array) -> Codes:
-        step = 2 if len(self.knots) > PIECES // 2 else 1
-        positions = self._positions(parsed)  # Rounding up gives the lowest value, often zero, a range to itself.
-        return np.where(positions < 0, 0, np.ceil(positions / step) + 1).astype(np.int32)
+        return self._scaled(parsed)[1]
 
-    def _positions(self, parsed: pa.Array) -> Doubles:
-        positions = np.interp(parsed.to_numpy(), self.knots, np.arange(len(self.knots)))
-        return np.where(np.isnan(parsed.to_numpy()), -1 if self.has_missing else self.centre, positions)
+    def recipe(self) -> Doubles:
+        """The statistics, as `scale_numbers` takes them."""
+        blank = -1 if self.has_missing else self.centre
+        return np.array([_SCALES.index(self.scale), self.low, self.high, self.centre, self.spread, blank, *self.knots], float)
+
+    def _scaled(self, parsed: pa.Array) -> tuple[Doubles, Codes]:
+        return scale_numbers(np.array(parsed.to_numpy()), self.recipe())
+
+
+@exact_kernel
+def scale_numbers(values: Doubles, recipe: Doubles) -> tuple[Doubles, Codes]:
+    """Each value as an input, and the code of its range."""
+    scale, low, high, centre, spread, blank = recipe[0], recipe[1], recipe[2], recipe[3], recipe[4], recipe[5]
+    knots = recipe[6:]
+    step = 2 if len(knots) > PIECES // 2 else 1
+    inputs, codes = np.empty(len(values)), np.empty(len(values), np.int32)
+    for row in range(len(values)):
+        value, position, scaled = values[row], blank, 0.0
+        if value == value:
+            below = 0
+            for knot in range(1, len(knots)):
+                below += knots[knot] <= value
+            position = float(below)
+            if below + 1 < len(knots) and value > knots[below]:
+                position += min(1 / (knots[below + 1] - knots[below]) * (value - knots[below]), 1.0)
+            scaled = min(max(value, low), high)
+            if scale == _LOG:
+                scaled = (_signed_log(scaled) - centre) / spread
+        inputs[row] = position if scale == _PIECEWISE else scaled
+        # Rounding up gives the lowest value, often zero, a range to itself.
+        codes[row] = 0 if position < 0 else np.ceil(position / step) + 1
+    return inputs, codes
 
 
 class NumberAsCategory(Category, kw_only=True):
@@ -158,8 +183,9 @@ def _knots(values: Doubles) -> Doubles:
     return np.unique([distinct[0], *inner, distinct[-1]])
 
 
-def _signed_log(values: Doubles) -> Doubles:
-    return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
+@formula
+def _signed_log(values: Any) -> Any:
+    return np.copysign(np.log1p(np.abs(values)), values)
 
 
 def build(role: Role, builder: Builder) -> list[Feature]:

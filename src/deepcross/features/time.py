@@ -12,7 +12,7 @@ from deepcross.data.times import parse_times
 from deepcross.features.base import Builder, Feature
 from deepcross.features.category import Category
 from deepcross.features.number import Number
-from deepcross.kernels import Doubles
+from deepcross.kernels import Doubles, Longs
 
 Part = Literal["hour", "weekday", "day", "month", "date", "date-hour"]
 _ALWAYS: tuple[Part, ...] = ("hour", "weekday")
@@ -30,21 +30,28 @@ def read_seconds(batch: Batch, column: str, packed: str | None) -> Doubles:
     return batch.read_once(column, "seconds", parse)
 
 
+def calendar_parts(seconds: Doubles) -> dict[Part, Longs]:
+    hours = (seconds // 3600).astype(np.int64)
+    days = hours // 24
+    months = days.astype("datetime64[D]").astype("datetime64[M]")
+    return {
+        "hour": hours % 24,
+        "weekday": (days + 3) % 7,
+        "day": 1 + days - months.astype("datetime64[D]").astype(np.int64),
+        "month": 1 + months.astype(np.int64) % 12,
+        "date": days,
+        "date-hour": hours,
+    }
+
+
 class Calendar(Category, kw_only=True):
     part: Part
     packed: str | None
 
     def values(self, batch: Batch) -> pa.Array:
         seconds = read_seconds(batch, self.column, self.packed)
-        hours = np.nan_to_num(seconds // 3600).astype(np.int64)
-        days = hours // 24
-        if self.part in ("day", "month"):
-            months = days.astype("datetime64[D]").astype("datetime64[M]")
-            first = months.astype("datetime64[D]").astype(np.int64)
-            values = 1 + (days - first if self.part == "day" else months.astype(np.int64) % 12)
-        else:
-            values = {"hour": hours % 24, "weekday": (days + 3) % 7, "date": days, "date-hour": hours}[self.part]
-        return pa.array(values, mask=np.isnan(seconds)).cast(pa.string())
+        parts = batch.read_once(self.column, "calendar", lambda _: calendar_parts(np.nan_to_num(seconds)))
+        return pa.array(parts[self.part], mask=np.isnan(seconds)).cast(pa.string())
 
 
 class Trend(Number, kw_only=True):

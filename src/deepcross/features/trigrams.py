@@ -34,10 +34,11 @@ class Trigrams(NamedTuple):
 def trigrams(batch: Batch, column: str) -> Trigrams:
     def parse(cells: pa.Array) -> Trigrams:
         text = joined(plain(cells))
+        spans = raw_spans(text)
         # The kernel lowers ASCII. Arrow's ascii_lower corrupts a slice that was cast from large strings.
-        if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-            text = pc.utf8_lower(pc.utf8_normalize(text, "NFKD"))
-        data, rows, starts, ends, words = _cut(*raw_spans(text))
+        if len(text) and not spans.data[spans.starts[0] : spans.ends[-1]].tobytes().isascii():
+            spans = raw_spans(pc.utf8_lower(pc.utf8_normalize(text, "NFKD")))
+        data, rows, starts, ends, words = _cut(*spans)
         data.flags.writeable = False
         return Trigrams(rows, Spans(data, starts, ends), words)
 

@@ -11,7 +11,7 @@ from deepcross.data.numbers import parse_numbers
 from deepcross.data.roles import Role
 from deepcross.errors import InputError
 from deepcross.features.base import Builder, Feature, Input
-from deepcross.kernels import Floats
+from deepcross.kernels import Doubles, Floats
 
 _FARTHEST = 10.0
 
@@ -38,8 +38,12 @@ class FloatBlock(Feature, kw_only=True):
         return [Input(self.name, "floats", self.width)]
 
     def encode(self, parsed: pa.Array) -> list[Any]:
-        scaled = np.clip((self._matrix(parsed) - self.mean) / self.spread, -_FARTHEST, _FARTHEST)
-        return [np.where(np.isnan(scaled), 0, scaled)]
+        return [self.scaled(self._matrix(parsed))]
+
+    def scaled(self, floats: Floats) -> Doubles:
+        scaled: Doubles = ((floats - self.mean) / self.spread).clip(-_FARTHEST, _FARTHEST)
+        scaled[np.isnan(scaled)] = 0
+        return scaled
 
     def _matrix(self, parsed: pa.Array) -> Floats:
         return np.asarray(parsed.flatten().to_numpy().reshape(-1, self.width))

@@ -63,8 +63,12 @@ class Vocabulary:
 
     def find(self, spans: Spans) -> Codes:
         if self.buckets:
-            return _buckets(fingerprints(*spans), self.buckets)
+            return bucket_codes(fingerprints(*spans), self.buckets)
         return self._code(spans, add=False)
+
+    def search_arrays(self) -> tuple[Codes, Longs, Bytes, Longs]:
+        """The first arguments of `text_codes`."""
+        return self._index.slots, self._index.store, self._text, self._offsets
 
     @property
     def issued(self) -> int:
@@ -182,7 +186,7 @@ class Vocabulary:
             self._text = with_room(self._text, int(self._offsets[index.size] + (spans.ends - spans.starts).sum()))
             self._offsets = with_room(self._offsets, index.size + len(spans.starts) + 1)
         keys = fingerprints(*spans)
-        codes, index.size = _code(index.slots, index.store, index.size, self._text, self._offsets, keys, *spans, add)
+        codes, index.size = text_codes(*self.search_arrays(), index.size, keys, *spans, add)
         return codes
 
     def _prune(self) -> None:
@@ -240,8 +244,8 @@ def _same(text: Bytes, first: Any, last: Any, data: Bytes, start: Any, end: Any)
 
 
 @kernel
-def _code(
-    slots: Codes, store: Longs, size: int, text: Bytes, offsets: Longs,
+def text_codes(
+    slots: Codes, store: Longs, text: Bytes, offsets: Longs, size: int,
     keys: Longs, data: Bytes, starts: Longs, ends: Longs, add: bool,
 ) -> tuple[Codes, int]:  # fmt: skip
     codes = np.empty(len(keys), np.int32)
@@ -265,7 +269,7 @@ def _code(
 
 
 @kernel
-def _buckets(keys: Longs, buckets: int) -> Codes:
+def bucket_codes(keys: Longs, buckets: int) -> Codes:
     codes = np.zeros(len(keys), np.int32)
     for row in range(len(keys)):
         if keys[row]:

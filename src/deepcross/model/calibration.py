@@ -7,6 +7,7 @@ from deepcross.kernels import Doubles, Floats
 
 _FOLDS = 4
 _MIN_ROWS = 200
+_LARGEST_EXPONENT = 700.0
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -17,8 +18,10 @@ class Calibration(msgspec.Struct, frozen=True):
 
     def probabilities(self, logits: Floats) -> Doubles:
         """`[n]` from one logit, and otherwise `[n, classes]`."""
-        shares = np.exp(self.log_shares(logits))
-        return np.ascontiguousarray(shares[:, 1]) if logits.shape[1] == 1 else shares
+        if logits.shape[1] > 1:
+            return np.exp(self.log_shares(logits))
+        against = -self.slope * logits[:, 0].astype(np.float64) - self.intercepts[0]
+        return 1 / (1 + np.exp(np.minimum(against, _LARGEST_EXPONENT)))
 
     def log_shares(self, logits: Floats) -> Doubles:
         return _log_softmax(_per_class(self.slope * logits.astype(np.float64) + self.intercepts))

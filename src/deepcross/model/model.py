@@ -1,6 +1,7 @@
 """A trained model: the encoder, the network and the calibration."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -24,6 +25,7 @@ from deepcross.kernels import Doubles, Longs
 from deepcross.model import storage
 from deepcross.model.calibration import Calibration
 from deepcross.model.lanes import lane_count, lanes
+from deepcross.model.online import Online
 from deepcross.model.results import Ranking, Tally, output_columns
 from deepcross.model.scorer import Scorer
 from deepcross.model.summary import Summary
@@ -87,8 +89,10 @@ class Model:
 
     def answer(self, rows: Sequence[Mapping[str, Any]], context: Mapping[str, Any] | None = None) -> Answer:
         """Score a request's rows, which share the columns in `context`."""
-        probability = self.predict([{**(context or {}), **row} for row in rows])
-        return Answer(probability, np.zeros((3, len(self.encoder.columns)), np.int64))
+        if not len(rows):
+            return Answer(self._nothing(), np.zeros((3, len(self.encoder.columns)), np.int64))
+        logits, tally = self._online.logits(rows, context)
+        return Answer(self.description.calibration.probabilities(logits), tally)
 
     def rank(
         self, context: Mapping[str, Any], candidates: Sequence[Mapping[str, Any]], top: int | None = None
@@ -98,8 +102,8 @@ class Model:
 
     def predict(self, data: Data, context: Mapping[str, Any] | None = None, **reading: object) -> Doubles:
         """Click probabilities `[rows]`, or with several classes `[rows, classes]`."""
-        if context:
-            data = [{**context, **row} for row in data]
+        if not reading and isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+            return self.answer(data, context).probability
         parts = self.map(self.source(data, reading), (), lambda batch: self.score(batch)[0])
         return np.concatenate([self._nothing(), *parts])
 
@@ -207,6 +211,10 @@ class Model:
     def score(self, batch: Batch) -> tuple[Doubles, pa.RecordBatch]:
         parsed = self.encoder.parse(batch)
         return self.description.calibration.probabilities(self.scorer.logits(self.encoder.encode(parsed))), parsed
+
+    @cached_property
+    def _online(self) -> Online:
+        return Online(self.encoder, self.scorer, lambda cells: next(select(iter(self.source(cells, {})), list(cells))))
 
     def _nothing(self) -> Doubles:
         return np.zeros((0, len(self.classes)) if len(self.classes) > 2 else 0)

@@ -65,6 +65,8 @@ class Scorer(nn.Module):
     def __init__(self, encoder: Encoder, parts: Sequence[Part], settings: Network, outputs: int) -> None:
         super().__init__()
         self.parts, self.outputs, self.device = list(parts), outputs, torch.device("cpu")
+        self.bfloat16 = False
+        """Whether `logits` takes its matrix products in bfloat16."""
         published = settings.embedding == "relu"
         part_of = {part.name: part for part in parts}
         looked_up = [
@@ -87,7 +89,7 @@ class Scorer(nn.Module):
                 wide.append((self._filled, block.size))
             blocks.append(width if published and block.size >= WIDE else block.size)
             self._filled += block.size
-        numbers = len(encoder.inputs("piecewise"))
+        self.numbers = numbers = len(encoder.inputs("piecewise"))
         padding = -(sum(blocks) + numbers * width) % _ALIGNMENT
         self.gathered_width = self._filled + padding
         blocks += [padding] * bool(padding) + [width] * numbers
@@ -121,13 +123,16 @@ class Scorer(nn.Module):
         device = self.device
         if device.type == "cpu":
             gathered = torch.empty(rows.size, self.gathered_width)
-            view = gathered.numpy()
-            view[:, self._embedded : self._filled], view[:, self._filled :] = rows.floats, 0
+            self.gather_into(rows, gathered.numpy())
         else:
             gathered = torch.zeros(rows.size, self.gathered_width, device=device)
             gathered[:, self._embedded : self._filled] = torch.from_numpy(rows.floats).to(device)
-        self.table.gather(rows, gathered)
+            self.table.gather(rows, gathered)
         return gathered, torch.from_numpy(rows.positions).to(device)
+
+    def gather_into(self, rows: Rows, out: Floats) -> None:
+        out[:, self._embedded : self._filled], out[:, self._filled :] = rows.floats, 0
+        self.table.gather_into(rows, out)
 
     def forward(self, gathered: Tensor, positions: Tensor) -> Any:
         return self.network(self.stem(gathered, positions))
@@ -136,7 +141,8 @@ class Scorer(nn.Module):
         """`[n, outputs]` in float32. On a CPU the rows go through in slices that fit its cache."""
         logits = np.empty((rows.size, self.outputs), np.float32)
         step = _SLICE if self.device.type == "cpu" else 8 * _SLICE
-        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self.bfloat16):
             for start in range(0, rows.size, step):
-                logits[start : start + step] = self(*self.gather(rows.slice(start, start + step))).cpu().numpy()
+                found = self(*self.gather(rows.slice(start, start + step)))
+                logits[start : start + step] = found.float().cpu().numpy()
         return logits

@@ -78,11 +78,15 @@ class Table:
         return next(shelf.weight[shelf.spans[name]] for shelf in self.shelves if name in shelf.spans)
 
     def gather(self, rows: Rows, out: Tensor) -> None:
+        if out.is_cpu:
+            return self.gather_into(rows, out.numpy())
         for shelf in self.shelves:
-            if out.is_cpu:
-                _gather(shelf.weight.numpy(), shelf.fields, *rows[:3], self.scale_bags, out.numpy())
-            else:
-                gather_in_torch(shelf, rows, self.scale_bags, out)
+            gather_in_torch(shelf, rows, self.scale_bags, out)
+        return None
+
+    def gather_into(self, rows: Rows, out: Floats) -> None:
+        for shelf in self.shelves:
+            _gather(shelf.weight.numpy(), shelf.fields, *rows[:3], self.scale_bags, out)
 
 
 @kernel
