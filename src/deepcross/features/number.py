@@ -88,7 +88,9 @@ class Number(Feature, kw_only=True):
     def recipe(self) -> Doubles:
         """The statistics, as `scale_numbers` takes them."""
         blank = -1 if self.has_missing else self.centre
-        return np.array([_SCALES.index(self.scale), self.low, self.high, self.centre, self.spread, blank, *self.knots], float)
+        return np.array(
+            [_SCALES.index(self.scale), self.low, self.high, self.centre, self.spread, blank, *self.knots], float
+        )
 
     def _scaled(self, parsed: pa.Array) -> tuple[Doubles, Codes]:
         return scale_numbers(np.array(parsed.to_numpy()), self.recipe())

@@ -7,7 +7,6 @@ from deepcross.kernels import Doubles, Floats
 
 _FOLDS = 4
 _MIN_ROWS = 200
-_LARGEST_EXPONENT = 700.0
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -21,7 +20,7 @@ class Calibration(msgspec.Struct, frozen=True):
         if logits.shape[1] > 1:
             return np.exp(self.log_shares(logits))
         against = -self.slope * logits[:, 0].astype(np.float64) - self.intercepts[0]
-        return 1 / (1 + np.exp(np.minimum(against, _LARGEST_EXPONENT)))
+        return np.exp(-np.logaddexp(0.0, against))
 
     def log_shares(self, logits: Floats) -> Doubles:
         return _log_softmax(_per_class(self.slope * logits.astype(np.float64) + self.intercepts))
