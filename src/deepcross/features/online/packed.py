@@ -163,6 +163,7 @@ def _read(message: Bytes, places: Longs, forms: Longs, rows: int) -> tuple[Bytes
                 digits, decimals = _fraction(value)
                 negative, plain = value < 0, decimals >= 0
             if not plain:
+                size = offsets[ids]
                 break
             numbers[column, row] = value
             if form != NUMBER:
