@@ -76,7 +76,7 @@ def test_a_bad_row_in_the_middle_of_a_file(refused, monkeypatch, command, row, m
         (HEADER, "log.csv has .*no rows"),
         (ROWS, "log.csv seems to have no header.*--columns"),
         (HEADER.replace("click", "clicks") + ROWS, "log.csv has no column 'click'. Did you mean 'clicks'"),
-        (HEADER.replace("bid", "user") + ROWS, "log.csv has two columns named 'user'. Rename"),
+        (f"{HEADER[:-1]},user\n" + ROWS.replace("\n", ",x\n"), "log.csv has two columns named 'user'.*--ignore"),
         (f"{HEADER}{ROWS},u1,2.5,2024-03-01\n", "log.csv, row 102, column 'click': the label is missing. Fill"),
         (f"{HEADER}{ROWS}7,u1,2.5,2024-03-01\n", "log.csv, row 102, column 'click': '7' is not one of.*Correct"),
         (f"{HEADER}{ROWS}1,é,2.5,2024-03-01\n", "log.csv, row 102: this is not utf-8.*--encoding"),

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 from msgspec import Meta
 
-from deepcross.errors import InputError, suggest
+from deepcross.errors import InputError, redacted, suggest
 
 Count = Annotated[int, Meta(ge=1, le=2**30)]
 Natural = Annotated[int, Meta(ge=0, le=2**32)]
@@ -34,7 +34,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 class Reading(Section, frozen=True):
-    """How text files are read"""
+    """How files are read"""
 
     separator: Annotated[str | None, about("the character between cells, or 'tab'; found if not given")] = None
     encoding: Annotated[str, about("the text encoding")] = "utf-8"
@@ -44,6 +44,8 @@ class Reading(Section, frozen=True):
     date_order: Annotated[Literal["dmy", "mdy"] | None, about("how to read 01/02/2024, if a file leaves it open")] = (
         None
     )
+    on_bad_rows: Annotated[Literal["stop", "skip"], about("stop at the first bad row, or skip them all")] = "stop"
+    bad_rows: Annotated[str | None, about("the new file for skipped rows; bad-rows.jsonl if not given")] = None
 
 
 class Target(Section, frozen=True):
@@ -231,6 +233,10 @@ def _checked(place: str, key: Key, value: Any) -> Any:
     """`value` as the key's type. Text, as flags give it, stands for numbers and comma-separated lists."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if key.field == "pretrained" and redacted(str(value)) != str(value):  # A model keeps its settings.
+        raise InputError(f"{place} cannot hold a URI's credentials or options. Give them in the environment.")
     if key.is_list and isinstance(value, str | int):
         value = [item.strip() for item in str(value).split(",") if item.strip()]
     elif isinstance(value, str) and str not in (key.type, *get_args(key.type)):
@@ -276,6 +282,7 @@ def _check_combinations(settings: Settings) -> None:
         ),
         "max_crosses and count_memory_mb need counts = true": not features.counts
         and (features.max_crosses not in (0, usual.max_crosses) or features.count_memory_mb != usual.count_memory_mb),
+        "bad_rows needs on_bad_rows = 'skip'": settings.reading.bad_rows and settings.reading.on_bad_rows != "skip",
         "hash_buckets needs columns to hash": not features.hash and features.hash_buckets != usual.hash_buckets,
         "split_by needs a holdout above 0": settings.training.split_by and settings.training.holdout == 0,
         "max_tracked cannot be below max_values": features.max_tracked < features.max_values,

@@ -1,6 +1,7 @@
 """Writing that leaves either the whole result or nothing."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -12,10 +13,18 @@ from deepcross.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def local_path(path: PathLike) -> Path:
+    """Refuses a URI, which as a path would make a folder called `s3:`."""
+    steps = [step for step in (Path(path), *Path(path).parents) if re.fullmatch(r"[a-z][a-z\d+]+:", step.name)]
+    if not all(step.exists() for step in steps):
+        raise InputError(f"Cannot write to a {steps[-1].name}// URI. Write to a local path, then copy it there.")
+    return Path(path)
+
+
 @contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
     """A new folder on the target's file system, from which a rename is atomic. It is removed afterwards."""
-    folder = target.parent / f".{target.name}.{secrets.token_hex(4)}.tmp"
+    folder = local_path(target).parent / f".{target.name}.{secrets.token_hex(4)}.tmp"
     try:
         folder.mkdir(parents=True)
     except OSError as error:

@@ -84,7 +84,7 @@ def test_frames(frame):
     [
         (np.zeros((2, 2)), "Cannot read a ndarray"),
         (pd.Series([1, 2]), "Give a data frame"),
-        (pd.DataFrame([[1, 2]], columns=["click", "click"]), "two columns named 'click'"),
+        (pd.DataFrame([[1, 2, 3]], columns=["click", "click", "user"]), "two columns named 'click'"),
         ({"click": 1, "user": "a"}, r"Put a single row in a list"),
         ([{}], "rows are empty"),
         ([{"click": 1, "user": "\ud800"}], "Column 'user'"),
@@ -155,7 +155,7 @@ def test_criteo_files_have_no_header(save, names):
         ('click,user\r1,"a\r0,b\r1,c\r', "row 2, column 'user': a quote opens"),
         ('click\tuser\n1\t"big\n0\t12" tv\n', "row 2, column 'user': a quote opens"),
         (b"click,user\n1,a\n0,\xe9\n", "row 3: this is not utf-8"),
-        (b"click,user\n" + b"1,a\n" * 70_000 + b"0,\xe9\n", "row 70002, column 'user': this is not utf-8"),
+        (b"click,user\n" + b"1,a\n" * 300_000 + b"0,\xe9\n", "row 300002, column 'user': this is not utf-8"),
         (gzip.compress(b"click,user\n1,a\n")[:-12], "Cannot read"),
         (b"PK\x03\x04", "zip archive or a workbook"),
     ],

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from deepcross.cli.parser import build_parser
-from deepcross.errors import InputError
+from deepcross.errors import InputError, redacted
+from deepcross.files import local_path
 
 
 def run() -> NoReturn:
@@ -31,26 +32,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     # Unwind as for Ctrl-C, so that temporary files are removed.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Arrow reports a ragged row that it cannot decode twice: as an error, and through this hook as a traceback.
-    hook = sys.unraisablehook
-    sys.unraisablehook = lambda lost: None if lost.exc_type is UnicodeDecodeError else hook(lost)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     status = 0
     try:
+        local_path(arguments.get("out") or "")  # A mistake should not wait for the work.
         status = command(**arguments) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has what it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError, MemoryError) as error:
-        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+        print(f"error: {redacted(str(error)) or 'out of memory'}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)
-        sys.unraisablehook = hook
         logger.removeHandler(handler)
     return status
 

@@ -7,18 +7,18 @@ from typing import Any, NoReturn
 
 from deepcross import __version__
 from deepcross.cli.commands import COMMANDS
-from deepcross.errors import suggest
+from deepcross.errors import redacted, suggest
 
 _POSITIONALS: dict[str, dict[str, Any]] = {
     "MODEL": {"help": "a model folder"},
     "MODEL2": {"help": "another model folder"},
-    "DATA...": {"nargs": "+", "help": "files, folders, globs or URIs"},
+    "DATA...": {"nargs": "+", "help": "files, folders, globs or URIs; - is standard input"},
 }
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+        self.exit(2, f"error: {redacted(message)}\nSee `{self.prog} --help`.\n")
 
 
 class _Command(_Parser):

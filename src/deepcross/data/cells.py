@@ -118,13 +118,20 @@ def matches(text: pa.Array, pattern: str) -> Mask:
     return true_at(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
-def refuse(bad: Mask, cells: pa.Array, problem: str) -> None:
-    """Raise for the first bad cell. `{}` in `problem` stands for its value."""
-    if bad.any():
-        index = int(bad.argmax())
-        value = cells[index].as_py()
+def refuse(bad: Mask, cells: pa.Array, problem: str, skippable: bool = True) -> None:
+    """Raise for the first bad cell. `{}` in `problem` stands for its value.
+
+    A cell that only needs a setting to be understood is not `skippable`.
+    """
+
+    def describe(index: int) -> tuple[int, str]:
+        value = cells[index].as_py() if "{}" in problem else None
         shown = "an empty cell" if value in (None, "") else repr(value)
-        raise CellError(index, problem.replace("{}", shown if len(shown) <= 60 else f"{shown[:57]}..."))
+        return index, problem.replace("{}", shown if len(shown) <= 60 else f"{shown[:57]}...")
+
+    if bad.any():
+        every = (lambda: map(describe, np.flatnonzero(bad).tolist())) if skippable else None
+        raise CellError(*describe(int(bad.argmax())), every)
 
 
 def split(cells: pa.Array, delimiter: str) -> tuple[Codes, pa.Array]:

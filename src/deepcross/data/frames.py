@@ -1,30 +1,50 @@
-"""Stream Parquet files and data that is already in memory."""
+"""Stream Parquet and Arrow files, and data that is already in memory."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from deepcross.data.batch import Batch, check_distinct
+from deepcross.data.batch import Batch
+from deepcross.data.limits import check_width
 from deepcross.errors import InputError
 
 IN_MEMORY = "the data"
 _BLOCK_CELLS = 1 << 20
+_BLOCK_BYTES = 32 << 20
 
 
-def _block_rows(columns: int) -> int:
-    return min(max(_BLOCK_CELLS // max(columns, 1), 1024), 65_536)
+def block_rows(columns: int, row_bytes: float = 1) -> int:
+    by_cells = min(max(_BLOCK_CELLS // max(columns, 1), 1024), 65_536)
+    return min(by_cells, max(int(max(_BLOCK_BYTES, columns << 14) / max(row_bytes, 1)), 1))
 
 
-def read_parquet(path: Path) -> Iterator[Batch]:
+def read_parquet(stream: Any, origin: str) -> Iterator[Batch]:
     import pyarrow.parquet
 
     # With a buffer size, pages are read as they are needed, so that one huge row group streams.
-    with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 18) as file:
-        schema = file.schema_arrow
-        yield from _batches(schema, file.iter_batches(_block_rows(len(schema)), use_threads=False), str(path))
+    with pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 18) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        row_bytes = max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=1)
+        blocks = file.iter_batches(block_rows(len(file.schema_arrow), row_bytes), use_threads=False)
+        yield from _batches(file.schema_arrow, blocks, origin)
+
+
+def read_arrow_file(stream: Any, origin: str) -> Iterator[Batch]:
+    file = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+    return _batches(file.schema, map(_validated, map(file.get_batch, range(file.num_record_batches))), origin)
+
+
+def read_arrow_stream(stream: Any, origin: str) -> Iterator[Batch]:
+    reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+    return _batches(reader.schema, map(_validated, reader), origin)
+
+
+def _validated(block: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow takes a file's offsets on trust, and so do the kernels."""
+    block.validate(full=True)
+    return block
 
 
 def read_frame(data: Any) -> Iterator[Batch]:
@@ -78,12 +98,14 @@ def _text(cell: Any) -> str | None:
 
 def _batches(schema: pa.Schema, blocks: Iterable[pa.RecordBatch], origin: str) -> Iterator[Batch]:
     kept = {at: name for at, name in enumerate(schema.names) if not name.startswith("__index_level_")}
-    check_distinct(kept.values(), origin)
-    yield Batch({name: pa.nulls(0) for name in kept.values()}, origin, np.zeros(0, np.int64))
-    done, step = 0, _block_rows(len(kept))
+    check_width(kept, origin)
+    names = list(kept.values())
+    yield Batch.named(names, [pa.nulls(0)] * len(names), origin, np.zeros(0, np.int64))
+    done = 0
     for block in blocks:
+        step = block_rows(len(kept), block.nbytes / len(block) if len(block) > 1 else 1)
         for start in range(0, len(block), step):
             part = block.slice(start, step)
             numbers = np.arange(done + 1, done + 1 + len(part))
             done += len(part)
-            yield Batch({name: part.column(at) for at, name in kept.items()}, origin, numbers)
+            yield Batch.named(names, [part.column(at) for at in kept], origin, numbers)

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -110,10 +111,40 @@ def _tidy(words: pa.Array) -> list[str]:
     return list(pc.replace_substring_regex(words, r"^(?:\+|(-))?(\d+)(?:[.,]0+)?$", r"\1\2").to_pylist())
 
 
+def label_check(target: Target, labels: Labels, sample: Sequence[Batch], whole: bool) -> Callable[[Batch], object]:
+    """A check that refuses bad labels before the log has been read, going by its start, which may be the `whole`."""
+    coded = pa.concat_arrays([batch.read(labels.column, trimmed) for batch in sample]).drop_null().dictionary_encode()
+    codes = coded.indices.to_numpy()
+    rows: Counter[str] = Counter()
+    for word, count in zip(_tidy(coded.dictionary), np.bincount(codes).tolist(), strict=True):
+        rows[word.casefold()] += count
+    named = [word for word, _ in rows.most_common() if word not in _BLANK]
+    classes = _tidy(pa.array(target.classes, pa.string()))
+    if target.positive is not None:
+        [positive] = _tidy(pa.array([target.positive.strip().casefold()]))
+        classes = [*[word for word in named if word != positive][:1], positive]
+    elif not classes and (whole or np.count_nonzero(np.diff(codes)) > 2 * len(rows)):  # A sorted log may bring more.
+        usual = {_TRUTH.get(word): word for word in reversed(named)}
+        if 0 in usual and 1 in usual and sum(rows[word] for word in named if word not in _TRUTH) < 0.05 * len(codes):
+            classes = [usual[0], usual[1]]
+    if len(classes) > 1 or labels.impressions:
+        return msgspec.structs.replace(labels, classes=classes).read
+
+    def check(batch: Batch) -> None:
+        words, at = batch.read(labels.column, _words)
+        blank = np.array([word.casefold() in _BLANK for word in words])[at]
+        batch.read(labels.column, lambda cells: refuse(blank, cells, "{} is not a label. Correct the cell."))
+        labels.outcomes(batch, at)
+
+    return check
+
+
 class LabelSurvey:
     """Collects the label's values while a log streams by. A log may be sorted by label, so only the end tells."""
 
     def __init__(self, target: Target, labels: Labels) -> None:
+        if len(target.classes) > MAX_CLASSES:
+            raise InputError(f"--classes lists over {MAX_CLASSES} values, which is the limit.")
         self._target, self.labels = target, labels
         self._numbers: dict[str, int] = {}
         self._spellings: list[str] = []

@@ -55,7 +55,7 @@ def _parse_spelled(cells: pa.Array, decimal: str | None) -> tuple[Doubles, Mask]
     dotted, comma = matches(text, _WITH_DOT), matches(text, _WITH_COMMA)
     if decimal is None:
         both = dotted & comma & true_at(pc.match_substring(text, ","))
-        refuse(both[rows], cells, "{} could be a decimal or thousands. Give the mark with --decimal.")
+        refuse(both[rows], cells, "{} could be a decimal or thousands. Give the mark with --decimal.", skippable=False)
     comma &= ~dotted | (decimal == ",")
     from_comma = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
     cleaned = pc.if_else(pa.array(comma), from_comma, pc.replace_substring(text, ",", ""))
@@ -72,8 +72,9 @@ def decimal_mark(text: pa.Array) -> str | None:
         return None
     text = trimmed(pc.replace_substring_regex(text, _SYMBOLS, "")).drop_null()
     blank, dotted, comma = (matches(text, pattern) for pattern in (MISSING, _WITH_DOT, _WITH_COMMA))
-    if (blank | dotted).all() != (blank | comma).all():
-        return "." if (blank | dotted).all() else ","
+    number = blank | dotted | comma
+    if 10 * number.sum() >= 9 * len(text) and (dotted & ~comma).any() != (comma & ~dotted).any():
+        return "." if (dotted & ~comma).any() else ","
     return None
 
 

@@ -1,6 +1,6 @@
 """Infer what each column is from its values. Names play no part."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -18,6 +18,7 @@ from deepcross.kernels import Doubles
 
 # Fewer rows than this can all differ by chance.
 _ENOUGH = 30
+WHOLE_NUMBERS = "whole numbers"
 _YEAR_1990, _YEAR_2001, _YEAR_2040 = 631152000, 1e9, 2208988800
 
 
@@ -34,28 +35,38 @@ class Role(msgspec.Struct, omit_defaults=True):
     """The length of a vector."""
 
 
-def infer_roles(sample: Sequence[Batch], given: Roles, reserved: dict[str, str]) -> list[Role]:
-    """A role for each column of the sample. `reserved` maps the label and the weights to what they are."""
-    names = list(sample[0].columns)
+def infer_roles(
+    sample: Sequence[Batch], given: Roles, reserved: dict[str, str], names: Collection[str] = ()
+) -> list[Role]:
+    """A role for each column. `reserved` maps the label and the weights to what they are.
+
+    The data's `names` may include some that the sample leaves out, which are ignored.
+    """
+    names = dict.fromkeys(names or sample[0].columns)
     kinds = dict(reserved)
     for kind, columns in msgspec.structs.asdict(given).items():
         for name in (match_name(column, names, sample[0].origin) for column in columns):
             if kinds.setdefault(name, kind) != kind:
                 raise InputError(f"Column {name!r} cannot be both {kinds[name]} and {kind}. Give it one role.")
-    return [
-        Role(name, kinds[name], "given") if name in reserved else _role(name, sample, kinds.get(name)) for name in names
-    ]
+
+    def role(name: str) -> Role:
+        if name in reserved or kinds.get(name) == "ignore":
+            return Role(name, kinds[name], "given")
+        if name not in sample[0].columns:
+            return Role(name, "ignore", "has no name")
+        return infer_role(name, [batch.columns[name] for batch in sample], sample[-1].spelling, kinds.get(name))
+
+    return list(map(role, names))
 
 
-def _role(name: str, sample: Sequence[Batch], kind: str | None) -> Role:
-    if kind == "ignore":
-        return Role(name, kind, "given")
+def infer_role(name: str, parts: Sequence[pa.Array], spelling: Spelling, kind: str | None = None) -> Role:
+    """The role of a column with these cells. With `kind` given, only its details are inferred."""
     try:
-        column = _Column(name, [plain(batch.columns[name]) for batch in sample], sample[-1].spelling)
+        column = _Column(name, list(map(plain, parts)), spelling)
     except CellError:
         if kind:
-            raise InputError(f"Column {name!r} holds {sample[0].columns[name].type}, which cannot be {kind}.") from None
-        return Role(name, "ignore", f"{sample[0].columns[name].type} is not a supported type")
+            raise InputError(f"Column {name!r} holds {parts[0].type}, which cannot be {kind}.") from None
+        return Role(name, "ignore", f"{parts[0].type} is not a supported type")
     return column.as_given(kind) if kind else column.infer()
 
 
@@ -125,7 +136,7 @@ class _Column:
             return self.category("codes with leading zeros or over 15 digits")
         if self.unique and (ordered or np.ptp(known) < 2 * len(known)):
             return self.role("ignore", "a different whole number in every row, like a row index")
-        return self.role("number", "whole numbers")
+        return self.role("number", WHOLE_NUMBERS)
 
     def is_sorted(self, values: Doubles) -> bool:
         steps = np.diff(values[~np.isnan(values)])

@@ -44,10 +44,16 @@ def parse_times(cells: pa.Array, date_order: str | None, packed: str | None = No
             seconds, stray, open_order = _parse_spelled(trimmed(coded.dictionary), date_order, packed)
             rows = coded.indices.to_numpy()
             problem = "{} can be read as more than one date. Give --date-order dmy or mdy, or write it as 2024-01-31."
-            refuse(open_order[rows], text, problem)
+            refuse(open_order[rows], text, problem, skippable=False)
             return seconds[rows], stray[rows]
     ticks = cells.cast(pa.int64()).fill_null(0).to_numpy() // _PER_SECOND[cells.type.unit]
     return np.where(true_at(cells.is_valid()), ticks, np.nan), np.zeros(len(cells), bool)
+
+
+def require_times(cells: pa.Array, order: str | None, packed: str | None) -> Doubles:
+    seconds, stray = parse_times(cells, order, packed)
+    refuse(stray, cells, "{} is not a time. Correct the cell, or train with this column under --category.")
+    return seconds
 
 
 def _parse_spelled(text: pa.Array, date_order: str | None, packed: str | None) -> tuple[Doubles, Mask, Mask]:

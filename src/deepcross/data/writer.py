@@ -4,6 +4,7 @@ import csv
 import io
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -44,14 +45,25 @@ def _write_parquet(blocks: Iterator[pa.RecordBatch], schema: pa.Schema, path: Pa
     from pyarrow import parquet
 
     rows = 0
+    schema = pa.schema([(field.name, pa.string()) if pa.types.is_null(field.type) else field for field in schema])
     with parquet.ParquetWriter(path, schema) as writer:
         for block in blocks:
-            try:
-                writer.write_batch(block.cast(schema))
-            except pa.ArrowException as error:
-                raise InputError(f"A kept column changes type between files ({error}). Write CSV instead.") from None
+            writer.write_batch(pa.record_batch(list(map(_unchanged, block.columns, schema)), schema=schema))
             rows += len(block)
     return rows
+
+
+def _unchanged(cells: pa.Array, field: pa.Field) -> pa.Array:
+    """The cells in the type of the first part file, if that leaves them as they are. "001" must not become 1."""
+    if cells.type == field.type:
+        return cells
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), field.type)
+    with suppress(pa.ArrowException, CellError):
+        cast = joined(plain(cells)) if pa.types.is_string(field.type) else cells.cast(field.type)
+        if joined(plain(cast)).equals(joined(plain(cells))):
+            return cast
+    raise InputError(f"The kept column {field.name!r} changes from {field.type} to {cells.type}. Write CSV instead.")
 
 
 def _write_text(blocks: Iterator[pa.RecordBatch], names: list[str], sink: Any, separator: str) -> int:
