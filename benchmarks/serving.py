@@ -45,20 +45,21 @@ end
 
 
 def load_catboost(file: Path, folder: Path, **options: Any) -> "deepcross.Model":
-    """The deepcross model only describes the columns. CatBoost scores lists on one thread, and tallies nothing."""
-    from catboost import CatBoostClassifier
+    """The deepcross model only describes the columns. CatBoost scores on one thread, and tallies nothing."""
+    from catboost import CatBoostClassifier, Pool
 
     from deepcross.model.model import Answer
 
     model, peer = deepcross.load(folder, **options), CatBoostClassifier().load_model(str(file))
-    categories = set(peer.get_cat_feature_indices())
+    categories = peer.get_cat_feature_indices()
     blanks = [(name, "" if at in categories else np.nan) for at, name in enumerate(peer.feature_names_)]
     tally = np.zeros((3, len(model.encoder.columns)), np.int64)
 
     def answer(rows: list[dict], context: dict | None = None) -> Answer:
         rows = [context | row for row in rows] if context else rows
         cells = [[blank if (cell := row.get(name)) is None else cell for name, blank in blanks] for row in rows]
-        return Answer(peer.predict_proba(cells, thread_count=1)[:, 1], tally)
+        pool = Pool(cells, cat_features=categories, thread_count=1)  # Faster than passing the lists or an array.
+        return Answer(peer.predict_proba(pool, thread_count=1)[:, 1], tally)
 
     model.answer = answer
     return model
