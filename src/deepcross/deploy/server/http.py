@@ -67,7 +67,7 @@ def decode(body: bytes, shape: type[Shape]) -> Shape:
     try:
         return msgspec.convert(json.loads(body), shape)
     except msgspec.ValidationError as error:
-        fields = ", ".join(shape.__struct_fields__)  # type: ignore[attr-defined]
+        fields = ", ".join(shape.__struct_encode_fields__)  # type: ignore[attr-defined]
         raise Refusal(400, f"{error}. The body is an object with the fields: {fields}.") from None
     except ValueError as error:
         raise Refusal(400, f"The body is not valid JSON: {error}.") from None

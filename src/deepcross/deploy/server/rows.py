@@ -17,7 +17,7 @@ Row = dict[str, Any]
 Cell = TypeVar("Cell")
 _Scalar = str | int | float | bool | None
 _Flat = _Scalar | list[_Scalar]
-CONTEXT_FACTOR = 8
+_CONTEXT_FACTOR = 8
 """Written out in every row, the context may come to this many times the limit on the body."""
 
 
@@ -32,62 +32,56 @@ class _Predict(msgspec.Struct, Generic[Cell], forbid_unknown_fields=True):
     context: dict[str, Cell] | None = None
 
 
-class _Rank(msgspec.Struct, Generic[Cell], forbid_unknown_fields=True):
-    candidates: list[dict[str, Cell]]
-    context: dict[str, Cell] | None = None
+class _Rank(_Predict[Cell], rename={"rows": "candidates"}):
+    rows: list[dict[str, Cell]]
     top: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
-_decode_predict = msgspec.json.Decoder(_Predict[_Flat]).decode
-_decode_rank = msgspec.json.Decoder(_Rank[_Flat]).decode
+Request = TypeVar("Request", bound=_Predict[Any])
+_STRICT: dict[type, Callable[[bytes], Any]] = {
+    _Predict: msgspec.json.Decoder(_Predict[_Flat]).decode,
+    _Rank: msgspec.json.Decoder(_Rank[_Flat]).decode,
+}
 
 
 class JsonRoutes:
-    """Strict JSON with flat cells is checked as it is decoded. Any other body is then gone through cell by cell."""
-
     def __init__(self, contract: Contract, options: Options) -> None:
         self._options = options
         self._columns = set(map(fold_name, contract.roles))
         self._classes = {"classes": contract.classes} if contract.several_classes else {}
 
     def predict(self, body: bytes, headers: Headers) -> Job:
-        try:
-            request = _decode_predict(body)
-        except (ValueError, msgspec.DecodeError):
-            request = decode(body, _Predict)
-            self._tidy(request.rows, request.context)
-        self._check_size(request.rows, request.context)
+        request = self._read(body, _Predict)
         return Job(request.rows, request.context, self._probabilities)
 
     def rank(self, body: bytes, headers: Headers) -> Job:
-        try:
-            request = _decode_rank(body)
-        except (ValueError, msgspec.DecodeError):
-            request = decode(body, _Rank)
-            self._tidy(request.candidates, request.context)
-        self._check_size(request.candidates, request.context)
+        request = self._read(body, _Rank)
 
         def render(probability: Doubles) -> Reply:
             order, best = Ranking.of(probability, request.top)
             return encode({"indices": order.tolist(), "probabilities": best.tolist()}), JSON
 
-        return Job(request.candidates, request.context, render)
+        return Job(request.rows, request.context, render)
 
     def _probabilities(self, probability: Doubles) -> Reply:
         return encode({"probabilities": probability.tolist(), **self._classes}), JSON
 
-    def _check_size(self, rows: list[Row], context: Row | None) -> None:
-        check_count(len(rows), self._options)
-        if context and len(encode(context)) * len(rows) > CONTEXT_FACTOR * self._options.max_body_bytes:
-            raise Refusal(
-                413, f"The context is too long for {len(rows):,} rows. Send fewer, or raise --max-body-bytes."
-            )
-
-    def _tidy(self, rows: list[Row], context: Row | None) -> None:
-        check_count(len(rows), self._options)
-        _tidy_row(context or {}, "The context", self._columns)
-        for number, row in enumerate(rows, 1):
-            _tidy_row(row, f"The request, row {number}", self._columns)
+    def _read(self, body: bytes, shape: type[Request]) -> Request:
+        """Strict JSON with flat cells is checked as it is decoded. Any other body is gone through cell by cell."""
+        request: Request
+        try:
+            request, checked = _STRICT[shape](body), True
+        except (ValueError, msgspec.DecodeError):
+            request, checked = decode(body, shape), False
+        count, context = len(request.rows), request.context
+        check_count(count, self._options)
+        if not checked:
+            _tidy_row(context or {}, "The context", self._columns)
+            for number, row in enumerate(request.rows, 1):
+                _tidy_row(row, f"The request, row {number}", self._columns)
+        if context and len(encode(context)) * count > _CONTEXT_FACTOR * self._options.max_body_bytes:
+            raise Refusal(413, f"The context is too long for {count:,} rows. Send fewer, or raise --max-body-bytes.")
+        return request
 
 
 def check_count(rows: int, options: Options) -> None:
