@@ -23,7 +23,7 @@ from deepcross.deploy.server.supervisor import Supervisor
 
 ODD = 'size "cm"\\\n{é}'
 LONG_ID = 98765432109876543210
-MAX_BODY = 400_000
+MAX_BODY = 800_000
 
 
 def wide_log(rows, seed):
@@ -182,7 +182,8 @@ def test_any_cells_get_scores_or_a_400(client, rows):
 
 def test_limits(client, rows):
     assert "501 rows" in refusal(client.post("/predict", json={"rows": [{}] * 501}), 413)
-    assert "context" in refusal(client.post("/predict", json={"rows": [{}] * 500, "context": {"a": "x" * 7000}}), 413)
+    assert "context" in refusal(client.post("/predict", json={"rows": [{}] * 500, "context": {"a": "x" * 14_000}}), 413)
+    assert "names" in refusal(client.post("/predict", json={"rows": [dict.fromkeys(range(50_001), 0)]}), 413)
     body = json.dumps({"rows": rows[:1]}).encode().ljust(MAX_BODY)
     zipped = {"content-encoding": "gzip"}
     for sent, status in (body, 200), (body + b" ", 413):

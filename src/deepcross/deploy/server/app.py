@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 # Up to these sizes, handing a request to a thread costs more than the other requests lose by waiting for it.
 _INLINE_BYTES = 128 << 10
 _INLINE_ROWS = 256
+_MAX_NAMES = 50_000  # More than fit in a small body.
 
 
 class Route(NamedTuple):
@@ -109,7 +110,7 @@ class App:
 
     async def _score(self, site: Site, read: Callable[[bytes, Headers], Job], body: bytes, headers: Headers) -> Reply:
         small = len(body) <= _INLINE_BYTES
-        rows, context, render = read(body, headers) if small else await self._aside(read, body, headers)
+        rows, context, render = read(body, headers) if small else await self._aside(_read_large, read, body, headers)
         small = small and len(rows) <= _INLINE_ROWS
         probability, tally = site.answer(rows, context) if small else await self._aside(site.answer, rows, context)
         if not math.isfinite(probability.item() if probability.size == 1 else probability.sum()):
@@ -120,6 +121,14 @@ class App:
 
     def _aside(self, work: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
         return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
+
+
+def _read_large(read: Callable[[bytes, Headers], Job], body: bytes, headers: Headers) -> Job:
+    """The model matches each name that it does not know against its own, and remembers the result."""
+    job = read(body, headers)
+    if len(set(job.context or ()).union(*job.rows)) > _MAX_NAMES:
+        raise Refusal(413, f"The request has over {_MAX_NAMES:,} column names. Send only the model's columns.")
+    return job
 
 
 def _refusal(error: Exception) -> tuple[int, Reply]:

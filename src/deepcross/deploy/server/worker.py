@@ -68,7 +68,6 @@ def _serve(setup: Setup, number: int, listener: socket.socket, models: Iterator[
         try:
             for served, _ in models:
                 app.site = Site(served, setup.name, options, gate, metrics)
-                gc.collect()
         finally:
             server.should_exit = True
 
@@ -110,3 +109,5 @@ def _accepted(pipe: Connection, load: Load, precision: str) -> Iterator[tuple[Se
             if (first := pipe.recv()) and served:
                 yield served, first
             served = None
+            pipe.poll(1)  # Time for the requests that still use the old model to end.
+            gc.collect()
