@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import signal
 import socket
 import threading
 import time
@@ -16,6 +17,7 @@ from deepcross.deploy.server.access import Gate, bind, listening_errors
 from deepcross.deploy.server.metrics import Events
 from deepcross.deploy.server.options import DRAIN_SECONDS, Options
 from deepcross.deploy.server.served import Contract
+from deepcross.deploy.server.signals import handled
 from deepcross.deploy.server.worker import BACKLOG, Load, Setup, work
 from deepcross.errors import InputError
 from deepcross.files import PathLike
@@ -33,7 +35,9 @@ class _Worker:
         alone, own = setup.options.workers == 1, listener.dup()
         runner = threading.Thread if alone else context.Process
         self.runner = runner(target=work, args=(setup, number, own, far_end), daemon=True)
-        self.runner.start()
+        # Ctrl-C reaches the whole group. A process inherits this deafness, and waits to be dismissed.
+        with handled(signal.SIG_IGN, signal.SIGINT):
+            self.runner.start()
         if not alone:
             far_end.close()
             own.close()

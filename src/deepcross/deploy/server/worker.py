@@ -6,7 +6,6 @@ it. A closed pipe means drain and stop, so a worker never outlives its superviso
 """
 
 import gc
-import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -44,8 +43,6 @@ class Setup:
 
 
 def work(setup: Setup, number: int, listener: socket.socket, pipe: Connection) -> None:
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the supervisor acts on it.
     with listener, pipe, ExitStack() as stack:
         import torch  # Here, so that a supervisor of several workers does without it.
 
