@@ -21,6 +21,7 @@ _HOMES = {
     "Model": "model.model",
     "compare": "insight.comparison",
     "explain": "insight.importance",
+    "embeddings": "training.pretrained",
     "export": "deploy.onnx",
     "report": "insight.report",
     "serve": "deploy.server",

@@ -4,7 +4,6 @@ from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
-from numpy.typing import NDArray
 
 Value = TypeVar("Value")
 
@@ -19,8 +18,12 @@ class Team:
         """Every worker's buffer, by rank."""
         return [own]
 
-    def add_up(self, array: NDArray[Any]) -> None:
-        """Replace a contiguous array with its sum over the workers."""
+    def add_up(self, array: Any) -> None:
+        """Replace a contiguous array or tensor with its sum over the workers."""
+
+    def aside(self) -> "Team":
+        """The same workers, for calls from a background thread."""
+        return self
 
     def gather(self, own: Value, kind: Any = Any) -> list[Value]:
         """Every worker's plain value, by rank."""

@@ -12,11 +12,11 @@ from deepcross.training.cache import RowCache
 @pytest.fixture
 def network_rows(monkeypatch):
     """Trains, and gives the ids, floats and labels that the network learned from, the held-out rows last."""
-    parts, write = [], RowCache.__init__
+    parts, write = [], RowCache.write
 
-    def record(self, path, examples):
+    def record(path, examples):
         parts.extend(examples := list(examples))
-        write(self, path, examples)
+        return write(path, examples)
 
     def run(log, **settings):
         parts.clear()
@@ -26,7 +26,7 @@ def network_rows(monkeypatch):
             for arrays in zip(*((p.rows.ids, p.rows.floats, p.label) for p in parts), strict=True)
         ]
 
-    monkeypatch.setattr(RowCache, "__init__", record)
+    monkeypatch.setattr(RowCache, "write", record)
     return run
 
 

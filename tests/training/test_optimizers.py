@@ -99,10 +99,10 @@ def test_the_row_update_equals_its_torch_twin(rule, l2, decay, mean, scale_bags,
     tables = table(scale_bags), table(scale_bags, device)
     kernel, twin = (optimizer(t, row_optimizer=rule, row_l2=l2, weight_averaging=averaging) for t in tables)
     for number, (rows, gradient) in enumerate(batches(6), 1):
-        step = Step(float(number), 0.05, float(BATCH), float(decay), mean, scale_bags)
+        step = Step(float(number), 0.05, float(decay * BATCH), mean)
         for ours, theirs in zip(kernel.shelves, twin.shelves, strict=True):
-            ours.update(ours.shelf.fields, rows, gradient, step)
-            theirs.update_in_torch(rows, gradient.to(device), step)
+            ours.apply(ours.collect(ours.shelf.fields, rows, gradient, float(BATCH), scale_bags), step)
+            theirs.apply_in_torch(theirs.collect_in_torch(rows, gradient.to(device), float(BATCH), scale_bags), step)
     torch.testing.assert_close(parts_of(tables[0]), parts_of(tables[1]))
     torch.testing.assert_close(parts_of(kernel.averaged(6)), parts_of(twin.averaged(6)))
     for name, start in parts_of(table()).items():
@@ -116,7 +116,7 @@ def test_lazy_adam_equals_sparse_adam():
     weights = {name: weight.requires_grad_() for name, weight in parts_of(mine).items()}
     theirs = torch.optim.SparseAdam(weights.values(), 0.05, (BETA1, BETA2), EPSILON)
     for number, (rows, gradient) in enumerate(batches(8), 1):
-        ours.update(rows, gradient, number, 0, 1)
+        ours.apply(ours.collect(rows, gradient, 0, 1), number)
         theirs.zero_grad()
         with torch.sparse.check_sparse_tensor_invariants():
             looked_up(weights, rows, sparse=True).backward(gradient * BATCH)
@@ -129,7 +129,7 @@ def test_adagrad_equals_its_formula():
     weights = parts_of(mine)
     squares = dict.fromkeys(weights, INITIAL_SQUARES)
     for number, (rows, gradient) in enumerate(batches(5), 1):
-        ours.update(rows, gradient, number, 0, 1)
+        ours.apply(ours.collect(rows, gradient, 0, 1), number)
         leaves = {name: weight.clone().requires_grad_() for name, weight in weights.items()}
         looked_up(leaves, rows).backward(gradient * BATCH)
         for name, leaf in leaves.items():
@@ -142,7 +142,7 @@ def test_the_lazy_average_equals_an_eager_one():
     ours = optimizer(mine := table(), weight_averaging=True)
     eager = parts_of(mine)
     for number, (rows, gradient) in enumerate(batches(20), 1):
-        ours.update(rows, gradient, number, 0, 1)
+        ours.apply(ours.collect(rows, gradient, 0, 1), number)
         eager = {name: now.lerp(eager[name], retention(number - 1.0, number)) for name, now in parts_of(mine).items()}
         if number in (1, 7, 20):
             torch.testing.assert_close(parts_of(ours.averaged(number)), eager)
@@ -152,9 +152,9 @@ def test_the_lazy_average_equals_an_eager_one():
 def test_lanes_update_each_row_once(lanes):
     whole, shared = optimizer(one := table()), optimizer(several := table())
     for number, (rows, gradient) in enumerate(batches(3), 1):
-        whole.update(rows, gradient, number, 0, 1)
+        whole.apply(whole.collect(rows, gradient, 0, 1), number)
         for lane in range(lanes):
-            shared.update(rows, gradient, number, lane, lanes)
+            shared.apply(shared.collect(rows, gradient, lane, lanes), number)
     torch.testing.assert_close(parts_of(several), parts_of(one), rtol=0, atol=0)
 
 

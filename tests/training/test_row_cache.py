@@ -27,7 +27,7 @@ def small_buffers(monkeypatch):
 
 @pytest.mark.parametrize("rows", [1, 256, 257, 40_000])
 def test_an_epoch_gives_each_row_once_and_whole(rows, tmp_path):
-    stored = RowCache(tmp_path / "rows", numbered(rows, 1000))
+    stored = RowCache.write(tmp_path / "rows", numbered(rows, 1000))
     buffers = list(stored.buffers(np.random.default_rng(0), 100))
     assert all(buffer.rows.size % 100 == 0 for buffer in buffers[:-1])
     np.testing.assert_array_equal(np.sort(np.concatenate([buffer.label for buffer in buffers])), np.arange(rows))
@@ -42,7 +42,7 @@ def test_the_shuffle_mixes_the_whole_log_however_the_rows_arrived(tmp_path):
     one, other = (
         [
             buffer.label
-            for buffer in RowCache(tmp_path / "rows", numbered(40_000, step)).buffers(np.random.default_rng(0))
+            for buffer in RowCache.write(tmp_path / "rows", numbered(40_000, step)).buffers(np.random.default_rng(0))
         ]
         for step in (999, 40_000)
     )
@@ -51,12 +51,20 @@ def test_the_shuffle_mixes_the_whole_log_however_the_rows_arrived(tmp_path):
     assert np.abs(np.concatenate(one).reshape(-1, 500).mean(1) / 40_000 - 0.5).max() < 0.15
 
 
+@pytest.mark.parametrize("multiple", [100, 20_000])
+@pytest.mark.parametrize("skip", [0, 20_000, 60_000])
+def test_an_epoch_can_start_anywhere(skip, multiple, tmp_path):
+    stored = RowCache.write(tmp_path / "rows", numbered(70_001, 9999))
+    whole, rest = ([b.label for b in stored.buffers(np.random.default_rng(0), multiple, s)] for s in (0, skip))
+    np.testing.assert_array_equal(np.concatenate(whole)[skip:], np.concatenate(rest))
+
+
 def test_the_spool_gives_back_the_rows_and_columns_asked_for(tmp_path):
     numbers = np.arange(1000.0)
     fates = np.random.default_rng(0).integers(-(2**63), 2**63, 1000)
-    whole = Block(pa.record_batch({"label": -numbers, "b": numbers}), Outcomes(*[numbers] * 3), fates, numbers)
+    whole = Block(pa.record_batch({"label": -numbers, "b": numbers}), Outcomes(*[numbers] * 3), fates, numbers, fates)
     blocks = (whole.take(rows) for rows in np.split(np.arange(1000), [1, 400]))
-    even = Selection(Spool(tmp_path / "spool", blocks, [])).where(lambda block: block.seconds % 2 == 0)
+    even = Selection(Spool(tmp_path / "spool").write(blocks)).where(lambda block: block.seconds % 2 == 0)
     assert even.size() == 500
     for at in range(FOLDS):
         found, expected = join(even.blocks(["label"], [at])), numbers[(fold(fates) == at) & (numbers % 2 == 0)]

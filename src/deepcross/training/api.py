@@ -1,20 +1,30 @@
 """`train`: from a raw log to a calibrated model."""
 
-import tempfile
+import logging
+from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
 import torch
-from threadpoolctl import threadpool_limits
 
 from deepcross.config import Config, resolve
 from deepcross.data.source import Data
 from deepcross.errors import InputError
-from deepcross.model.lanes import lane_count, lanes
+from deepcross.files import PathLike
 from deepcross.model.model import Model
 from deepcross.model.scorer import build_network
+from deepcross.nn import register
 from deepcross.training import plan
+from deepcross.training.checkpoint import Checkpoints
+from deepcross.training.conduct import conduct
+from deepcross.training.distributed import find_team
 from deepcross.training.job import Job
-from deepcross.training.progress import Progress
+from deepcross.training.learning import Learning
+from deepcross.training.loop import Callback
+from deepcross.training.prepared import Prepared
+from deepcross.training.workspace import cache_key
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -24,30 +34,76 @@ def train(
     valid: Data | None = None,
     config: Config = None,
     progress: bool = True,
+    out: PathLike | None = None,
+    resume: bool = False,
+    checkpoint: PathLike | None = None,
+    checkpoint_seconds: float | None = None,
+    cache: PathLike | None = None,
+    scratch: PathLike | None = None,
+    callback: Callback | Iterable[Callback] | None = None,
+    tensorboard: PathLike | None = None,
     **settings: object,
 ) -> Model:
-    """Train a model on a raw click log.
+    """Train a model on a raw click log. Under `torchrun`, the workers share the work and each gets the model.
 
     Args:
-        data: a path or glob, a list of them, any Arrow-compatible frame, or a list of rows as dicts.
+        data: a path, glob or URI, a list of them, any Arrow-compatible frame, or a list of rows as dicts.
         label: the column to predict.
         valid: rows for early stopping and calibration. Without them some of `data` is held out, and learned
             from at the end.
         config: a TOML file, or the same sections as a mapping.
         progress: report progress on standard error.
+        out: a folder to save the model in. Until then there is a checkpoint beside it.
+        resume: go on from the checkpoint, if there is one.
+        checkpoint: another folder for the checkpoint.
+        checkpoint_seconds: the time between checkpoints.
+        cache: a folder that keeps the encoded rows for later runs on the same data.
+        scratch: where the encoded rows go without a cache. By default it is the system's temporary folder.
+        callback: one or more functions to call with each `Check` of the losses. Returning True ends the training.
+        tensorboard: a folder to log the losses in.
         settings: any key of the settings, such as `network="dcn-v2"` or `epochs=3`. They override `config`.
+            `network` may also be a module class of your own: see `deepcross.nn.register`.
 
     Raises:
         InputError: the data or the settings cannot be used. The message says where, and what to do.
     """
-    resolved = resolve(config, {"label": label, **settings})
-    if valid is not None and (resolved.training.holdout is not None or resolved.training.split_by):
-        raise InputError("holdout and split_by choose validation rows, so leave them out when giving --valid.")
-    # NumPy's products here are small, and after each one its threads would spin on the cores that the lanes need.
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), threadpool_limits(1, "blas"):
-        build_network(plan.choose_network(resolved.network, 0), [16], 1)  # A mistake should not wait for a long read.
-        with tempfile.TemporaryDirectory(prefix="deepcross-") as folder, lanes(lane_count()) as pool:
-            job = Job(resolved, Path(folder), pool, Progress(progress))
-            job.read(data, valid)
-            job.prepare()
-            return job.learn(fold_in_valid=valid is None)
+    if isinstance(network := settings.get("network"), type):
+        settings["network"] = register(network).__name__
+    resolved, team = resolve(config, {"label": label, **settings}), find_team()
+    if cache is not None and scratch is not None:
+        raise InputError("--cache and --scratch both say where the encoded rows go. Give one of them.")
+    shared = msgspec.structs.replace(resolved, training=msgspec.structs.replace(resolved.training, device=""))
+    if len(set(team.gather(msgspec.json.encode(shared)))) > 1:
+        raise InputError("The workers train one model together, so they must all be given the same settings.")
+    with torch.random.fork_rng(devices=[]):  # A mistake should not wait for a long read.
+        build_network(plan.choose_network(resolved.network, 0), [16], 1)
+
+    def work(job: Job, callbacks: list[Callback], checkpoints: Checkpoints | None) -> Model:
+        learning = Learning(resolved, job.scratch, job.pool, job.progress, team, callbacks, checkpoints)
+        if cache is None:
+            return learning.run(job.run(data, valid), job.folder)
+        home = Path(cache).expanduser() / cache_key(data, valid, resolved, team)
+        prepared = Prepared.open(home)
+        if all(team.gather(prepared is not None)) and prepared:
+            job.progress.note(f"reusing the {prepared.rows:,} encoded rows in {home}")
+            for warning in () if team.rank else prepared.warnings:
+                log.warning(warning)
+        else:
+            prepared = job.run(data, valid)
+            prepared.store(job.folder, home)
+        return learning.run(prepared, job.folder if job.folder.exists() else home)
+
+    return conduct(
+        work,
+        resolved,
+        team,
+        valid,
+        progress=progress,
+        out=out,
+        resume=resume,
+        checkpoint=checkpoint,
+        checkpoint_seconds=checkpoint_seconds,
+        scratch=cache or scratch,
+        callback=callback,
+        tensorboard=tensorboard,
+    )

@@ -46,8 +46,9 @@ def flatten(module: nn.Module) -> tuple[Tensor, list[slice]]:
 class DenseOptimizer:
     def __init__(self, module: nn.Module, settings: Training, rate: float, lanes: int) -> None:
         self._settings, self._rate = settings, rate
-        self.parameters = list(module.parameters())
         self.weights, spans = flatten(module)
+        spans = [span for span, parameter in zip(spans, module.parameters(), strict=True) if parameter.requires_grad]
+        self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self.first, self.second = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.average = self.weights.clone() if settings.weight_averaging else self.weights
         self._gradients = self.weights.new_zeros(lanes, len(self.weights))
@@ -60,6 +61,10 @@ class DenseOptimizer:
 
     def receive(self, lane: int, gradients: Sequence[Tensor]) -> None:
         torch._foreach_copy_(self._views[lane], list(gradients))
+
+    def pool(self, lanes: int) -> Tensor:
+        """Make the first lane's gradient the sum of the first `lanes`, and return it."""
+        return self._gradients[0] if lanes == 1 else self._gradients[0].copy_(self._gradients[:lanes].sum(0))
 
     def clip(self, lanes: int) -> None:
         """Limit the norm of the sum of the first `lanes` gradients."""
@@ -78,5 +83,6 @@ class DenseOptimizer:
         second.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
         root = torch.sqrt(second, out=gradient).add_(EPSILON)
         weights.addcdiv_(first, root, value=-adam_rate(self._rate, step))
+        gradient.zero_()  # No lane writes to the gaps between parameters, or to a frozen one.
         if self._settings.weight_averaging:
             average.lerp_(weights, 1 - retention(step - 1.0, step))

@@ -13,7 +13,7 @@ from deepcross.errors import InputError
 from deepcross.features.time import read_seconds
 from deepcross.kernels import Doubles, Longs, Mask
 from deepcross.training.fate import holdout_draw, sample_draw
-from deepcross.training.spool import Block, Selection, Spool
+from deepcross.training.spool import Block, Selection, Spool, join
 
 MAX_VALID_ROWS = 100_000
 _MIN_EVENTS = 3
@@ -93,6 +93,7 @@ def class_rows(selection: Selection) -> Longs:
         label, weight = block.outcomes.weighted(1)
         label = label[weight > 0]
         rows += np.bincount(np.append(np.floor(label), np.ceil(label[label % 1 > 0])).astype(int), None, MAX_CLASSES)
+    selection.spool.team.add_up(rows)
     return rows
 
 
@@ -104,7 +105,7 @@ def can_validate(rows: Longs) -> bool:
 def _cutoff(everything: Selection, share: float) -> float | None:
     """The time after which about `share` of the rows lie. Rows of one time stay together."""
     sample = everything.where(lambda block: sample_draw(block.fate) < 1e6 / everything.spool.rows)
-    seconds = np.concatenate([block.seconds for block in sample.blocks(())])
+    seconds = rows.seconds if (rows := join(sample.blocks(()), everything.spool.team)) else np.zeros(0)
     times, counts = np.unique(seconds[~np.isnan(seconds)], return_counts=True)
     later = (counts.sum() - counts.cumsum())[:-1] / len(seconds)
     if not len(later):

@@ -1,175 +1,171 @@
-"""The stages of one training run: read, prepare, learn."""
+"""From a raw log to prepared rows: read, hold out, learn the statistics, encode."""
 
 import logging
-import math
-import time
+import shutil
+from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 import numpy as np
-import torch
 
-from deepcross.analysis.evaluation import evaluate_scores
-from deepcross.analysis.metrics import Metrics
 from deepcross.config import Settings
-from deepcross.data.labels import LabelSurvey
-from deepcross.data.source import Data
-from deepcross.data.survey import survey
+from deepcross.data.batch import Batch
+from deepcross.data.labels import Labels, LabelSurvey
+from deepcross.data.roles import Role
+from deepcross.data.source import Data, Source
+from deepcross.data.survey import Survey, surveyed
 from deepcross.errors import InputError
-from deepcross.features.counts import class_mass
 from deepcross.features.encoder import Encoder
-from deepcross.model.calibration import Calibration, calibrate
-from deepcross.model.lanes import lanes
-from deepcross.model.model import Description, Model
-from deepcross.model.scorer import Scorer, plan_parts
-from deepcross.model.summary import Summary
-from deepcross.training import leaks, plan
+from deepcross.team import Team
+from deepcross.training import leaks
 from deepcross.training.cache import RowCache
-from deepcross.training.fold_in import fold_in
-from deepcross.training.hardware import find_device
+from deepcross.training.fate import FOLDS
 from deepcross.training.holdout import can_validate, class_rows, event_time, hold_out
-from deepcross.training.loop import Validation, fit
 from deepcross.training.prepare import Preparation, given_crosses
+from deepcross.training.prepared import HELD, TRAIN, VALID, Prepared
+from deepcross.training.pretrained import read_given
 from deepcross.training.progress import Progress
 from deepcross.training.reading import Reader
-from deepcross.training.spool import Selection
-from deepcross.training.step import Stepper
+from deepcross.training.spool import Block, Selection, Spool, join
+from deepcross.training.workspace import require_space
 
 log = logging.getLogger(__name__)
 
 
+@dataclass
 class Job:
     """Each stage leaves its results as attributes for the next."""
 
-    def __init__(self, settings: Settings, folder: Path, pool: Executor, progress: Progress) -> None:
-        self.settings, self.folder, self.pool, self.progress = settings, folder, pool, progress
-        self.device = find_device(settings.training.device)
-        self.warnings: list[str] = []
-        self.started = time.perf_counter()
+    settings: Settings
+    scratch: Path
+    pool: Executor
+    progress: Progress
+    team: Team
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        """Where the prepared rows go."""
+        return self.scratch / "prepared"
 
     def warn(self, message: str) -> None:
-        log.warning(message)
+        if not self.team.rank:
+            log.warning(message)
         self.warnings.append(message)
 
-    def read(self, data: Data, valid_data: Data | None) -> None:
-        settings, training = self.settings, self.settings.training
-        found = survey(data, settings)
-        self.roles, self.labels = found.roles, found.labels
-        for role in self.roles:
+    def run(self, data: Data, valid: Data | None) -> Prepared:
+        surveyed(data, self.settings, lambda found: self._read_new(found, valid is None), self.team.size == 1)
+        self.split(data, valid)
+        preparation = Preparation(self.encoder, self.train, len(self.labels.classes), self.settings, self.pool.map)
+        preparation.pretrained = {name: given.vocabulary.find(given.values) for name, given in self._given.items()}
+        sample = preparation.learn_statistics()
+        self._warn_of_leaks(preparation, sample)
+        if preparation.set_aside:
+            self.progress.note(f"{preparation.set_aside:,} rows chose ids by their clicks, so the network skips them")
+        checked = self.validation_sample(preparation)
+        crosses = preparation.count(sample, checked) if self.settings.features.counts else []
+        del sample
+        return self.encode(preparation, checked, ["*".join(cross) for cross in crosses])
+
+    def _read_new(self, found: Survey, holds_out: bool) -> None:
+        settings = self.settings
+        for role in found.roles:
             if role.kind == "ignore" and role.reason != "given":
                 self.progress.note(f"leaving out {role.column!r}: {role.reason}")
-        self.encoder = Encoder.for_roles(self.roles, settings.features)
+        self.begin(found.source, found.roles, found.labels, Encoder.for_roles(found.roles, settings.features))
         given_crosses(self.encoder, settings.features.crosses)  # A wrong name should not wait for a long read.
-        clock = event_time(found.sample, self.roles, training.split_by) if valid_data is None else None
-        reader = Reader(self.encoder, training.seed, self.pool.map, self.progress)
-        spool = reader.training(found, LabelSurvey(settings.target, self.labels), clock, self.folder / "train")
-        self.rows = spool.rows
-        spelling = found.source.spelling
-        reading = msgspec.structs.replace(settings.reading, decimal=spelling.decimal, date_order=spelling.date_order)
-        network = plan.choose_network(settings.network, spool.rows)
-        self.settings = msgspec.structs.replace(settings, reading=reading, network=network)
-        if valid_data is None:
+        self._given = read_given(self.encoder, settings.features)
+        for given in self._given.values():
+            given.enter()
+        self._check_space(found.sample[0])
+        self.clock = event_time(found.sample, self.roles, settings.training.split_by) if holds_out else None
+        batches = self.source.passing(chain(found.take_sample(), found.rest), self._check_cells)
+        labels = LabelSurvey(settings.target, self.labels)
+        self.spool = self.reader.training(self.source, batches, labels, self.clock, self.scratch / "train")
+
+    def begin(self, source: Source, roles: list[Role], labels: Labels, encoder: Encoder) -> None:
+        self.source, self.roles, self.labels, self.encoder = source, roles, labels, encoder
+        self.reader = Reader(encoder, self.settings.training.seed, self.pool.map, self.progress, self.team)
+
+    def _check_cells(self, batch: Batch) -> None:
+        """Parse rows as training would, but learn nothing from them."""
+        LabelSurvey(self.settings.target, self.labels).read(batch)
+        Encoder.for_roles(self.roles, self.settings.features).parse(batch, learn=True)
+
+    def _check_space(self, start: Batch) -> None:
+        """A low estimate from the size of the files: four bytes for each feature parsed, and four encoded."""
+        size = sum(file.stat().st_size for file in self.source.files) / self.team.size
+        rows = size / (sum(cells.nbytes for cells in start.columns.values()) / len(start))
+        require_space(self.scratch, rows * 8 * (len(self.encoder.features) + 4))
+
+    def split(self, data: Data, valid: Data | None) -> None:
+        training, spool = self.settings.training, self.spool
+        self.holds_out = valid is None
+        if valid is None:
             chosen = training.split_by not in (None, "random")
-            self.train, self.valid, self.split = hold_out(spool, training.holdout, clock, chosen)
+            self.train, self.valid, self.how = hold_out(spool, training.holdout, self.clock, chosen)
         else:
-            valid_spool, source = reader.validation(valid_data, reading, self.labels, self.folder / "valid")
+            reading = self.settings.reading
+            spelling = self.source.spelling
+            reading = msgspec.structs.replace(reading, decimal=spelling.decimal, date_order=spelling.date_order)
+            valid_spool, source = self.reader.validation(valid, reading, self.labels, self.scratch / "valid")
             self.train, self.valid = Selection(spool), Selection(valid_spool)
-            self.split = f"{valid_spool.rows:,} rows given"
-            if valid_data is data or any(map(found.source.holds_file, source.files)):
+            self.how = f"{valid_spool.rows:,} rows given"
+            if valid is data or any(map(self.source.holds_file, source.files)):
                 self.warn("The validation data is also training data, so its metrics and early stopping mean little.")
             if not can_validate(class_rows(self.valid)):
-                self.valid, self.split = None, "none"
+                self.valid, self.how = None, "none"
         if self.valid is None and training.holdout != 0:
             self.warn("Too few rows of the rarer class to validate on, so there is no early stopping or calibration.")
-        self.progress.note(f"read {self.rows:,} rows; validation: {self.split}")
+        self.progress.note(f"read {spool.rows:,} rows; validation: {self.how}")
 
-    def prepare(self) -> None:
-        self.prepared = prepared = Preparation(
-            self.encoder, self.train, len(self.labels.classes), self.settings, self.pool.map
-        )
-        sample = prepared.learn_statistics()
+    def _warn_of_leaks(self, preparation: Preparation, sample: Block) -> None:
         keys = {feature.name: feature.column for feature in self.encoder.features if feature.key()}
-        start = sample.take(np.arange(min(sample.size, leaks.ROWS)))
-        for column in dict.fromkeys(keys[key] for key in leaks.leaking_keys(prepared.observe(start, list(keys)))):
+        start = preparation.observe(sample.take(np.arange(min(sample.size, leaks.ROWS))), list(keys))
+        for column in dict.fromkeys(keys[key] for key in leaks.leaking_keys(start)):
             self.warn(
                 f"Column {column!r} alone predicts the label almost perfectly. "
                 f"If it is not known before the click, leave it out with --ignore {column}."
             )
-        if prepared.set_aside:
-            self.progress.note(f"{prepared.set_aside:,} rows chose ids by their clicks, so the network skips them")
-        self.checked = prepared.sample(self.valid, self.valid.size()) if self.valid else None
-        self.crosses = prepared.count(sample, self.checked) if self.settings.features.counts else []
 
-    def learn(self, fold_in_valid: bool) -> Model:
-        settings, training, prepared = self.settings, self.settings.training, self.prepared
-        cache = prepared.training_cache(self.folder / "rows.arrow")
-        if not cache.weight:
+    def validation_sample(self, preparation: Preparation) -> Block | None:
+        return preparation.sample(self.valid, self.valid.size()) if self.valid else None
+
+    def encode(self, preparation: Preparation, checked: Block | None, crosses: Sequence[str]) -> Prepared:
+        """Every worker keeps the validation rows and the held-out rows, and its own share of the others."""
+        self.folder.mkdir()
+        rows = preparation.rows * self.settings.target.downsample
+        inputs = len(self.encoder.inputs("id", "bag", "piecewise")) + sum(i.size for i in self.encoder.inputs("floats"))
+        require_space(self.scratch, rows / self.team.size * 4 * (inputs + 2))
+        with self.progress.task("encoding", preparation.rows) as advance:
+            train = preparation.training_cache(self.folder / TRAIN, advance).extent
+        if not train.weight:
             raise InputError("No rows are left to train on. Give more rows, or raise --downsample.")
-        schedule = plan.make_plan(cache.rows, training, self.device, self.checked is not None)
-        # The network learns the odds among the negatives that it sees. This restores those of the whole log.
-        correction = math.log(settings.target.negative_rate * settings.target.downsample)
-        calibration = plain = Calibration((correction,) * self.labels.outputs)
-        scorer, validation, metrics = self._new_scorer(correction), None, None
-        if self.checked:
-            examples = prepared.examples([self.checked], settings.target.negative_rate)
-            validation = Validation(
-                RowCache(self.folder / "valid.arrow", examples), plain, training.calibrate, self.pool
-            )
-
-        with lanes(schedule.lanes) as pool:
-            stepper = Stepper(scorer, prepared.frequencies(), training, schedule, pool)
-            run = fit(stepper, cache, validation, training, self.progress)
-            if validation:
-                logits, label, weight = validation.score(scorer.eval(), validation.cache.rows)
-                if training.calibrate:
-                    calibration = calibrate(plain, logits, class_mass(label, weight, prepared.classes)[:, 1:])
-                metrics = msgspec.convert(
-                    evaluate_scores(calibration.probabilities(logits), label, weight).to_dict(), Metrics
-                )
-                if (metrics.normalized_entropy or 0) >= 1:
-                    self.warn("On the validation rows the model is no better than always predicting the base rate.")
-            if fold_in_valid and self.valid:
-                # These rows have only the sampled negatives, so their calibration leaves out the correction.
-                sampled = Calibration(tuple(shift - correction for shift in calibration.intercepts), calibration.slope)
-                fold_in(stepper, prepared, self.valid, sampled, cache.weight / cache.rows, self.folder, self.progress)
-        scorer.move("cpu")
-
-        summary = Summary(
-            network=str(settings.network.name),
-            rows=self.rows,
-            validation=self.split,
-            crosses=["*".join(cross) for cross in self.crosses],
-            batch_size=schedule.batch_size,
-            precision="bfloat16" if schedule.bfloat16 else "float32",
-            dense_parameters=sum(parameter.numel() for parameter in scorer.parameters()),
-            table_rows=sum(part.rows for part in scorer.parts),
-            history=run.history,
-            best_epoch=run.best_epoch,
-            calibrated=calibration != plain,
-            metrics=metrics,
-            warnings=self.warnings,
-            rows_per_second=run.rows_per_second,
-            seconds=time.perf_counter() - self.started,
-        )
-        description = Description(
-            settings=settings,
+        valid = None
+        if checked:
+            examples = preparation.examples([checked], self.settings.target.negative_rate)
+            valid = RowCache.write(self.folder / VALID, examples).extent
+        if self.valid and self.holds_out:
+            held = self.valid
+            pooled = (join(held.blocks(None, [at]), self.team) for at in range(FOLDS))
+            Spool(self.folder / HELD).write(held.blocks() if self.team.size == 1 else filter(None, pooled))
+        shutil.rmtree(self.spool.folder)
+        return Prepared(
+            reading=self.source.remembered(),
             roles=self.roles,
             labels=self.labels,
-            calibration=calibration,
-            summary=summary,
             encoder=self.encoder,
-            optimizer=stepper.state(),
+            rows=self.spool.rows,
+            counted_rows=preparation.earlier_rows + preparation.rows,
+            weight_unit=preparation.weight_unit,
+            prior=preparation.prior,
+            split=self.how,
+            crosses=list(crosses),
+            signatures=sorted(self.reader.signatures.values()),
+            warnings=self.warnings,
+            train=train,
+            valid=valid,
         )
-        return Model(description, scorer)
-
-    def _new_scorer(self, correction: float) -> Scorer:
-        """An untrained scorer that predicts the prior."""
-        network = self.settings.network
-        torch.default_generator.manual_seed(self.settings.training.seed)
-        scorer = Scorer(self.encoder, plan_parts(self.encoder, network), network, self.labels.outputs)
-        scorer.initialise()
-        odds = torch.tensor(self.prepared.prior).log()
-        scorer.get_parameter("network.bias").data.copy_(odds[1:] - odds[0] - correction if len(odds) == 2 else odds)
-        scorer.move(self.device)
-        return scorer

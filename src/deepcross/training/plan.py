@@ -8,6 +8,7 @@ import torch
 
 from deepcross.config import Network, Training
 from deepcross.model.lanes import lane_count
+from deepcross.team import ALONE, Team
 from deepcross.training.hardware import has_bfloat16
 
 _LEARNING_RATE = 3e-3
@@ -36,7 +37,7 @@ class Plan:
         return len(losses) - 1 - best >= max(3, best // 4, min(100 // self.check_every, 10))
 
 
-def make_plan(rows: int, settings: Training, device: torch.device, can_validate: bool) -> Plan:
+def make_plan(rows: int, settings: Training, device: torch.device, can_validate: bool, team: Team = ALONE) -> Plan:
     stops_early = settings.early_stopping and can_validate
     batch_size = settings.batch_size or min(max(1 << round(math.log2(3 * rows**0.5)), 32), 8192)
     batch_size = min(batch_size, rows)
@@ -44,9 +45,10 @@ def make_plan(rows: int, settings: Training, device: torch.device, can_validate:
     # Ids overfit within a pass or two, so check several times in each, and more often in a long one.
     checks = min(max(steps // 40, 1), 3 + rows // 2_000_000, 20)
     rate = settings.learning_rate or _LEARNING_RATE
+    cores, bfloat16 = map(min, zip(*team.gather((lane_count(), has_bfloat16(device))), strict=True))
     return Plan(
         batch_size=batch_size,
-        lanes=max(min(lane_count(), batch_size // _LANE_ROWS), 1) if device.type == "cpu" else 1,
+        lanes=max(min(cores, batch_size // _LANE_ROWS // team.size), 1) if device.type == "cpu" else 1,
         epochs=settings.epochs or (200 if stops_early else min(math.ceil(200 / steps), 8)),
         stops_early=stops_early,
         learning_rate=rate,
@@ -54,7 +56,7 @@ def make_plan(rows: int, settings: Training, device: torch.device, can_validate:
         check_every=math.ceil(steps / checks) if stops_early else steps,
         check_rows=max(rows // 12, 15_000),
         min_gain=5e-4 if rows < 1_000_000 else 1e-3,
-        bfloat16=has_bfloat16(device) if settings.precision == "auto" else settings.precision == "bfloat16",
+        bfloat16=bfloat16 if settings.precision == "auto" else settings.precision == "bfloat16",
     )
 
 

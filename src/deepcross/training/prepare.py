@@ -1,11 +1,12 @@
 """From the spool to what the loop needs: statistics, crosses, counts and encoded rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from deepcross.config import Settings
 from deepcross.data.batch import match_name
@@ -17,7 +18,8 @@ from deepcross.features.encoder import Encoder
 from deepcross.features.search import search_crosses
 from deepcross.features.tags import Bag, unpack
 from deepcross.features.vocabulary import Vocabulary
-from deepcross.kernels import Doubles, Floats, Mask
+from deepcross.kernels import Codes, Doubles, Mask
+from deepcross.team import Team
 from deepcross.training import plan
 from deepcross.training.cache import Examples, RowCache
 from deepcross.training.fate import FOLDS, hiding_draw, sample_draw
@@ -57,25 +59,23 @@ class Preparation:
     settings: Settings
     each: Map
     rows: int = 0
-    weight_unit: float = 1.0
+    earlier_rows: int = 0
+    """The rows that the encoder learned from before these."""
+    weight_unit: float = 0.0
     """The mean of the user's weights. Counts divide by it, so that the weights' scale does not matter."""
     prior: list[float] = field(default_factory=list)
     set_aside: int = 0
     """Rows that chose ids by their clicks. Training on them would leak their labels."""
+    pretrained: dict[str, Codes] = field(default_factory=dict)
+    """The values of each vocabulary that come with a vector, and so get a row however rare they are."""
+
+    @property
+    def team(self) -> Team:
+        return self.train.spool.team
 
     def learn_statistics(self) -> Block:
         """Fit the features, and return the random sample of training rows that served for that."""
-        mass, weights = np.zeros(self.classes), 0.0
-        for block in self.train.blocks():
-            self.tally(block, self.encoder.features)
-            self.rows += block.size
-            weights += float(block.outcomes.weight.sum(dtype=np.float64))
-            mass += self.observe(block, []).mass[:, 1:].sum(0, dtype=np.float64)
-        if (mass > 0).sum() < 2:
-            raise InputError("Training needs weight in at least two classes. Check the label and the weights.")
-        self.weight_unit = weights / self.rows
-        shares = np.maximum(mass / mass.sum(), 1e-6)
-        self.prior = (shares / shares.sum()).tolist()
+        self.tally(self.encoder.features)
         sample = self.sample(self.train, self.rows)
         list(self.each(lambda feature: feature.fit(sample.parsed[feature.name]), self.encoder.features))
         sample_mass = self.observe(sample, []).mass[:, 1:]
@@ -83,26 +83,56 @@ class Preparation:
         self.assign_rows(self._clicks())
         return sample
 
-    def tally(self, block: Block, features: Iterable[Feature]) -> None:
-        for feature in features:
-            feature.tally(block.parsed[feature.name])
+    def tally(self, features: Sequence[Feature]) -> None:
+        """Show the training rows to these features, and weigh the classes."""
+        vocabularies = self.encoder.vocabularies()
+        for vocabulary in vocabularies:
+            vocabulary.tally(np.zeros(0, np.int32))  # Gives each code a count, also in a worker that has no rows.
+        sums = np.zeros(2 + self.classes)
+        for block in self.train.blocks():
+            for feature in features:
+                feature.tally(block.parsed[feature.name])
+            sums[0] += block.outcomes.weight.sum(dtype=np.float64)
+            sums[1:] += self.observe(block, []).mass.sum(0, dtype=np.float64)
+        for array in (sums, *(vocabulary.counts for vocabulary in vocabularies)):
+            self.team.add_up(array)
+        for feature in features if self.team.size > 1 else ():
+            if (digest := feature.digest()) is not None:
+                feature.tally(pa.concat_batches(self.team.gather_rows(pa.record_batch({"": digest})))[0])
+        if (sums[2:] > 0).sum() < 2:
+            raise InputError("Training needs weight in at least two classes. Check the label and the weights.")
+        self.rows, self.weight_unit = int(sums[1]), self.weight_unit or float(sums[0] / sums[1])
+        shares = np.maximum(sums[2:] / sums[2:].sum(), 1e-6)
+        self.prior = (shares / shares.sum()).tolist()
+
+    def learn_values(self) -> None:
+        """Give the frequent new values embedding rows. Quantiles stay as they are. For one worker alone."""
+        for block in self.train.blocks():
+            for feature in self.encoder.features:
+                if isinstance(feature, Category | Bag):
+                    feature.tally(block.parsed[feature.name])
+        self.assign_rows({})
 
     def assign_rows(self, clicks: dict[str, Doubles]) -> None:
+        least, most = self._min_count(), self.settings.features.max_values
         for vocabulary in self.encoder.vocabularies():
-            vocabulary.assign_rows(self._min_count(), self.settings.features.max_values, clicks.get(vocabulary.name))
-
-    def frequencies(self) -> dict[str, Floats]:
-        return {vocabulary.name: vocabulary.frequencies() for vocabulary in self.encoder.vocabularies()}
+            counts = vocabulary.counts
+            if (given := self.pretrained.get(vocabulary.name)) is not None:
+                vocabulary.counts = counts.copy()
+                vocabulary.counts[given] = np.maximum(counts[given], least)
+            vocabulary.assign_rows(least, most, clicks.get(vocabulary.name))
+            vocabulary.counts = counts
 
     def sample(self, selection: Selection, rows: int) -> Block:
         """Some of the `rows` rows, in random order."""
         share = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // len(self.encoder.features), 10_000)) / rows
-        sample = join(selection.where(lambda block: sample_draw(block.fate) < share).blocks())
+        sample = join(selection.where(lambda block: sample_draw(block.fate) < share).blocks(), self.team)
+        assert sample is not None
         return sample.take(np.argsort(sample_draw(sample.fate), kind="stable"))
 
     def observe(self, block: Block, keys: list[str]) -> Observed:
         label, weight = block.outcomes.weighted(self.settings.target.negative_rate)
-        mass = class_mass(label, weight / np.float32(self.weight_unit), self.classes)
+        mass = class_mass(label, weight / np.float32(self.weight_unit or 1), self.classes)
         return Observed(self.encoder.codes(block.parsed, keys), mass)
 
     def observations(
@@ -119,7 +149,9 @@ class Preparation:
             fifth = np.arange(sample.size) % 5 == 0
             sample, valid_sample = sample.where(~fifth), sample.where(fifth)
         seen = self.observe(sample, names), self.observe(valid_sample, names)
-        crosses = named + search_crosses(*seen, keys, singles + named, self.prior, features.max_crosses, self.each)
+        limit = 0 if self.team.rank else features.max_crosses  # Workers on unlike CPUs could round to other choices.
+        found = search_crosses(*seen, keys, singles + named, self.prior, limit, self.each)
+        crosses = named + self.team.gather(found, list[Cross])[0]
         if singles or crosses:
             counts = Counts.empty(singles + crosses, {key.name: key.floor for key in keys}, self.prior)
             counts.build(
@@ -127,21 +159,33 @@ class Preparation:
                 self.rows,
                 features.count_memory_mb,
                 self.each,
+                self.team,
             )
             self.encoder.counts = counts
         return crosses
 
-    def training_cache(self, path: Path) -> RowCache:
+    def count_more(self) -> None:
+        """Add the training rows to count tables that exist."""
+        if counts := self.encoder.counts:
+            room = counts.room(self.settings.features.count_memory_mb)
+            counts.add(self.observations(self.train, counts.keys), room, self.each)
+
+    def training_cache(self, path: Path, advance: Callable[[int], None]) -> RowCache:
         """Each fold is encoded with the counts of the other folds, so that no row sees its own label."""
-        counts, hidden = self.encoder.counts, plan.share_without_counts(self.rows)
+        counts, hidden = self.encoder.counts, plan.share_without_counts(self.earlier_rows + self.rows)
+        folds, chosen = range(1 if self.set_aside else 0, FOLDS), self.train.where(self.sampled)
 
         def parts() -> Iterator[Examples]:
-            for at in range(1 if self.set_aside else 0, FOLDS):
+            for at in folds:
                 own = self.observations(self.train, counts.keys, [at]) if counts else ()
-                with counts.without(own, self.each) if counts else nullcontext():
-                    yield from self.examples(self.train.where(self.sampled).blocks(None, [at]), 1.0, hidden)
+                with counts.without(own, self.each, self.team) if counts else nullcontext():
+                    for examples in self.examples(chosen.blocks(None, [at]), 1.0, hidden):
+                        yield examples
+                        advance(examples.rows.size * self.team.size)
 
-        return RowCache(path, parts())
+        if self.team.size == 1:
+            return RowCache.write(path, parts())
+        return RowCache.write(path, parts(), self.team, list(chosen.runs(folds)))
 
     def examples(self, blocks: Iterable[Block], negative_rate: float, hidden: float = 0.0) -> Iterator[Examples]:
         """The encoded rows. A `hidden` share of them has zeros in place of the counting features."""
@@ -162,7 +206,7 @@ class Preparation:
         return (block.outcomes.label > 0) | (sample_draw(block.fate) < self.settings.target.downsample)
 
     def _min_count(self) -> int:
-        return self.settings.features.min_count or plan.min_count(self.rows)
+        return self.settings.features.min_count or plan.min_count(self.earlier_rows + self.rows)
 
     def _clicks(self) -> dict[str, Doubles]:
         """The clicks of each value in the first fold, for the vocabularies that are capped by clicks."""
@@ -188,4 +232,7 @@ class Preparation:
                     unpack(parsed) if isinstance(feature, Bag) else (np.arange(block.size + 1), parsed.to_numpy())
                 )
                 np.add.at(clicks[feature.vocabulary.name], codes, np.repeat(clicked, np.diff(offsets)))
+        self.set_aside = sum(self.team.gather(self.set_aside))
+        for array in clicks.values():
+            self.team.add_up(array)
         return clicks

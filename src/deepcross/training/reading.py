@@ -1,26 +1,30 @@
-"""The one pass over the raw log: infer the roles from its start, then parse it all."""
+"""The one pass over the raw log, which the workers share."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from deepcross.config import Reading
 from deepcross.data.batch import Batch
+from deepcross.data.cells import id_spans, joined
 from deepcross.data.labels import Labels, LabelSurvey
 from deepcross.data.roles import Role
 from deepcross.data.source import Data, Source, select
-from deepcross.data.survey import Survey
 from deepcross.errors import InputError
 from deepcross.features.counts import Map
 from deepcross.features.encoder import Encoder
 from deepcross.features.time import read_seconds
+from deepcross.features.vocabulary import fingerprints
+from deepcross.team import Team
 from deepcross.threads import read_ahead
 from deepcross.training.fate import fates
 from deepcross.training.progress import Progress
 from deepcross.training.spool import Block, Spool
+
+_SIGNED_ROWS = 1000
 
 
 @dataclass
@@ -29,27 +33,69 @@ class Reader:
     seed: int
     each: Map
     progress: Progress
+    team: Team
+    signatures: Counter[int] = field(default_factory=Counter)
+    """For each training file, a hash of its first rows, by which an update knows it again under any name."""
 
-    def training(self, survey: Survey, labels: LabelSurvey, time: Role | None, folder: Path) -> Spool:
-        batches = chain(survey.take_sample(), survey.rest)
-        spool = Spool(folder, self._blocks(batches, labels, time), self.encoder.features)
-        spool.classes = labels.finish(survey.source.name)
+    def training(
+        self, source: Source, batches: Iterator[Batch], labels: Labels | LabelSurvey, time: Role | None, folder: Path
+    ) -> Spool:
+        vocabularies = self.encoder.vocabularies()
+        columns = [*self.encoder.columns, (labels.labels if isinstance(labels, LabelSurvey) else labels).column]
+        progress: list[list[int]] = []
+
+        def parse(batch: Batch) -> Block:
+            block = self._block(batch, labels, time, learn=True)
+            progress.append([block.chunk[0], *(vocabulary.issued for vocabulary in vocabularies)])
+            if batch.start < _SIGNED_ROWS:
+                self.signatures[batch.file] += _signature(batch.slice(0, _SIGNED_ROWS - batch.start), columns)
+            return block
+
+        spool = Spool(folder, self.encoder.features, self.team).write(self._blocks(source, batches, parse, "reading"))
+        if self.team.size > 1:
+            chunks, *issued = np.array(progress, np.int64).reshape(-1, 1 + len(vocabularies)).T
+            for vocabulary, marks in zip(vocabularies, issued, strict=True):
+                vocabulary.merge(self.team, chunks, marks)
+            self.signatures = sum(map(Counter, self.team.gather(dict(self.signatures))), Counter())
+        if isinstance(labels, LabelSurvey):
+            spool.classes = labels.finish(source.name, self.team)
         return spool
 
     def validation(self, data: Data, reading: Reading, labels: Labels, folder: Path) -> tuple[Spool, Source]:
+        def parse(batch: Batch) -> Block:
+            return self._block(batch, labels, None, learn=False)
+
         source = Source(data, reading, self.encoder.columns)
-        batches = select(iter(source), [*self.encoder.columns, *labels.columns])
-        spool = Spool(folder, self._blocks(batches, labels, None), [])
+        batches = source.passing(select(iter(source), [*self.encoder.columns, *labels.columns]), parse)
+        spool = Spool(folder, (), self.team).write(self._blocks(source, batches, parse, "reading validation"))
         if not spool.rows:
             raise InputError(f"{source.name} has no rows to validate on.")
         return spool, source
 
-    def _blocks(self, batches: Iterable[Batch], labels: Labels | LabelSurvey, time: Role | None) -> Iterator[Block]:
-        learn = isinstance(labels, LabelSurvey)
-        with self.progress.task("reading" if learn else "reading validation", None) as advance:
-            for batch in read_ahead(batches):
-                outcomes = labels.read(batch)
-                parsed = self.encoder.parse(batch, learn, self.each)
-                seconds = read_seconds(batch, time.column, time.packed) if time else np.zeros(len(batch))
-                yield Block(parsed, outcomes, fates(batch, self.seed), seconds)
-                advance(len(batch))
+    def _blocks(
+        self, source: Source, batches: Iterator[Batch], parse: Callable[[Batch], Block], task: str
+    ) -> Iterator[Block]:
+        """This worker's share: whole files if there are enough, and otherwise every so many batches."""
+        rank, size = self.team.rank, self.team.size
+        if by_file := len(source.files) >= size:
+            source.wants = lambda file: file % size == rank
+        own = (batch for at, batch in enumerate(batches) if (batch.file if by_file else at) % size == rank)
+        with self.progress.task(task, None) as advance:
+            for batch in read_ahead(own):
+                yield parse(batch)
+                advance(len(batch) * size)
+
+    def _block(self, batch: Batch, labels: Labels | LabelSurvey, time: Role | None, learn: bool) -> Block:
+        outcomes = labels.read(batch)
+        parsed = self.encoder.parse(batch, learn, self.each)
+        seconds = read_seconds(batch, time.column, time.packed) if time else np.zeros(len(batch))
+        chunk = np.full(len(batch), batch.file << 40 | batch.start)
+        return Block(parsed, outcomes, fates(batch, self.seed), seconds, chunk)
+
+
+def _signature(batch: Batch, columns: list[str]) -> int:
+    """A sum over the rows, so that it does not depend on how they are batched."""
+    hashes = np.zeros(len(batch), np.int64)
+    for column in columns:
+        hashes = (hashes ^ hashes >> 29) * 0x2545F4914F6CDD1D + fingerprints(*id_spans(joined(batch.columns[column])))
+    return int(((hashes ^ hashes >> 29) * 0x2545F4914F6CDD1D >> 14 & (1 << 50) - 1).sum())

@@ -1,5 +1,6 @@
 """The optimiser of the embedding table. A step, its weight average included, costs only the rows that it touches."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,24 +9,28 @@ from torch import Tensor
 
 from deepcross.config import Training
 from deepcross.features.rows import Rows
-from deepcross.kernels import AHEAD, Codes, Floats, Longs, kernel, mix, prefetch
-from deepcross.model.table import BASE, IS_BAG, SOURCE, START, Shelf, Table, lookups
-from deepcross.training.dense import AVERAGING_POWER, BETA1, BETA2, EPSILON, adam_rate, retention
+from deepcross.kernels import Floats, Longs
+from deepcross.model.table import BASE, Shelf, Table, lookups
+from deepcross.training.dense import BETA1, BETA2, EPSILON, adam_rate, retention
+from deepcross.training.row_kernels import AVERAGED_AT, L2, PACE, SQUARES, sum_rows, update_rows
 
-# The columns of `state`, which share a cache line.
-SQUARES, L2, AVERAGED_AT = range(3)
 INITIAL_SQUARES = 0.03
+
+
+class Totals(NamedTuple):
+    """A batch's gradient for the rows of a shelf."""
+
+    entries: Tensor
+    sums: Tensor
+    uses: Tensor
 
 
 class Step(NamedTuple):
     number: float
     """Counted from 1."""
     rate: float
-    scale: float
-    """The batch size. Rows learn from the summed loss, so that L2 and Adagrad's start do not depend on it."""
     decay: float
     mean: bool
-    scale_bags: bool
 
 
 class ShelfOptimizer:
@@ -35,46 +40,57 @@ class ShelfOptimizer:
         self.shelf = shelf
         weight = shelf.weight
         self.state = weight.new_zeros(len(weight), 4)
-        self.state[:, SQUARES] = INITIAL_SQUARES
+        self.state[:, SQUARES], self.state[:, PACE] = INITIAL_SQUARES, 1
         # Each use pays its share, so that over an epoch every row has the same prior.
         self.state[:, L2] = settings.row_l2 / torch.from_numpy(frequencies).clamp(min=1)
         self.moments = weight.new_zeros(len(weight) if settings.row_optimizer == "adam" else 0, 2, weight.shape[1])
         self.average = weight.clone() if settings.weight_averaging else weight[:0]
 
-    def update(self, fields: Longs, rows: Rows, gradient: Tensor, step: Step) -> None:
-        arrays = self.shelf.weight.numpy(), self.state.numpy(), self.moments.numpy(), self.average.numpy()
-        _update(*arrays, gradient.numpy(), fields, *rows[:3], step)
+    def collect(self, fields: Longs, rows: Rows, gradient: Tensor, scale: float, scale_bags: bool) -> Totals:
+        found = sum_rows(self.shelf.weight.numpy(), gradient.numpy(), fields, *rows[:3], scale, scale_bags)
+        return Totals(*map(torch.from_numpy, found))
 
-    def update_in_torch(self, rows: Rows, gradient: Tensor, step: Step) -> None:
-        """The update for other devices, and the kernel's reference."""
-        reads = lookups(self.shelf, rows, step.scale_bags, gradient.shape[1])
-        entries, inverse, uses = torch.unique(reads.entries, return_inverse=True, return_counts=True)
-        old, state, uses = self.shelf.weight[entries], self.state[entries], uses[:, None]
-        total = torch.zeros_like(old).index_put_((inverse,), gradient.view(-1)[reads.cells] * reads.shares, True)
-        total = (total * step.scale + old * uses * state[:, L2, None]) / (uses if step.mean else 1)
-        total += old * step.decay * step.scale
+    def apply(self, totals: Totals, step: Step) -> None:
+        tensors = self.shelf.weight, self.state, self.moments, self.average, *totals
+        update_rows(*(tensor.numpy() for tensor in tensors), *step)
+
+    def collect_in_torch(self, rows: Rows, gradient: Tensor, scale: float, scale_bags: bool) -> Totals:
+        """For other devices, and the kernel's reference.
+
+        How many rows are distinct is known only on the device, and asking would make it wait. So there is a total
+        for every read, and the reads of one row all hold that row's total.
+        """
+        reads = lookups(self.shelf, rows, scale_bags, gradient.shape[1])
+        entries, order = reads.entries.sort(stable=True)
+        first = torch.searchsorted(entries, entries)
+        uses = torch.searchsorted(entries, entries, right=True) - first
+        each = (gradient.view(-1)[reads.cells] * (reads.shares * scale))[order]
+        return Totals(entries, torch.zeros_like(each).index_put_((first,), each, True)[first], uses.float())
+
+    def apply_in_torch(self, totals: Totals, step: Step) -> None:
+        """The reads of one row all write the same new values."""
+        entries, uses = totals.entries, totals.uses[:, None]
+        old, state = self.shelf.weight[entries], self.state[entries]
+        total = (totals.sums + old * uses * state[:, L2, None]) / (uses if step.mean else 1) + old * step.decay
+        rate = step.rate * state[:, PACE, None]
         if len(self.moments):
             first, second = self.moments[entries].unbind(1)
             first, second = first.lerp(total, 1 - BETA1), second.lerp(total * total, 1 - BETA2)
             self.moments[entries] = torch.stack([first, second], 1)
-            new = old - step.rate * first / (second.sqrt() + EPSILON)
+            new = old - rate * first / (second.sqrt() + EPSILON)
         else:
             state[:, SQUARES] += (total * total).mean(1)
-            new = old - step.rate * total / state[:, SQUARES, None].sqrt()
+            new = old - rate * total / state[:, SQUARES, None].sqrt()
         if len(self.average):
-            self._catch_up(entries, step.number - 1)
-            self.average[entries] = new.lerp(self.average[entries], retention(step.number - 1, step.number))
-        state[:, AVERAGED_AT] = step.number
+            self.average[entries] = new.lerp(
+                self._caught_up(entries, step.number - 1), retention(step.number - 1, step.number)
+            )
+        state[:, AVERAGED_AT].fill_(step.number)
         self.shelf.weight[entries], self.state[entries] = new, state
 
     def learned(self) -> dict[str, Tensor]:
-        return {"moments": self.moments} if len(self.moments) else {"squares": self.state[:, SQUARES]}
-
-    def inherit(self, shorter: "ShelfOptimizer") -> None:
-        """Take over the state of the rows that were there before the table grew."""
-        for ours, theirs in zip(self.learned().values(), shorter.learned().values(), strict=True):
-            for name, span in shorter.shelf.spans.items():
-                ours[self.shelf.spans[name]][: span.stop - span.start] = theirs[span]
+        moments = {"moments": self.moments} if len(self.moments) else {"squares": self.state[:, SQUARES]}
+        return moments | {"pace": self.state[:, PACE]}
 
     def touched(self) -> Tensor:
         return self.state[:, AVERAGED_AT].nonzero()[:, 0]
@@ -84,137 +100,82 @@ class ShelfOptimizer:
         if not len(self.average):
             return self.shelf.weight
         for entries in self.touched().split(1 << 16):
-            self._catch_up(entries, step)
+            self.average[entries] = self._caught_up(entries, step)
+            self.state[entries, AVERAGED_AT] = float(step)
         return self.average
 
-    def _catch_up(self, entries: Tensor, step: float) -> None:
+    def _caught_up(self, entries: Tensor, step: float) -> Tensor:
         """A row that no step touched has stood still, so its average over those steps has a closed form."""
         kept = retention(self.state[entries, AVERAGED_AT, None], max(step, 1))
-        self.average[entries] = self.shelf.weight[entries].lerp(self.average[entries], kept)
-        self.state[entries, AVERAGED_AT] = step
+        return self.shelf.weight[entries].lerp(self.average[entries], kept)
 
 
 class TableOptimizer:
     def __init__(
         self, table: Table, frequencies: dict[str, Floats], settings: Training, rate: float, batch_size: int
     ) -> None:
-        self._table, self._settings, self._rate, self._batch_size = table, settings, rate, batch_size
+        self._table, self._settings, self._rate = table, settings, rate
+        # Rows learn from the summed loss, so that L2 and Adagrad's start do not depend on the batch size.
+        self._scale = float(batch_size)
         self.shelves = [
             ShelfOptimizer(shelf, np.concatenate([frequencies[name] for name in shelf.spans]), settings)
             for shelf in table.shelves
             if shelf.trainable
         ]
+        self._shares: dict[tuple[int, int], list[Longs]] = {}
 
-    def update(self, rows: Rows, gradient: Tensor, number: int, lane: int, lanes: int) -> None:
-        """Do one lane's share of a step. No two lanes touch the same part."""
+    def collect(self, rows: Rows, gradient: Tensor, lane: int, lanes: int) -> list[Totals]:
+        """One lane's share of the gradient, for each shelf. No two lanes touch the same part."""
+        how = self._scale, self._table.scale_bags
+        if not gradient.is_cpu:
+            return [optimizer.collect_in_torch(rows, gradient, *how) for optimizer in self.shelves]
+        if (lane, lanes) not in self._shares:
+            plans = enumerate(optimizer.shelf.fields for optimizer in self.shelves)
+            self._shares[lane, lanes] = [
+                fields[(np.cumsum(np.diff(fields[:, BASE], prepend=0) > 0) + at) % lanes == lane]
+                for at, fields in plans
+            ]
+        shares = zip(self.shelves, self._shares[lane, lanes], strict=True)
+        return [optimizer.collect(fields, rows, gradient, *how) for optimizer, fields in shares]
+
+    def apply(self, totals: list[Totals], number: int) -> None:
         settings = self._settings
         rate = adam_rate(self._rate, number) if settings.row_optimizer == "adam" else self._rate
-        mean = settings.row_gradient == "mean"
-        step = Step(float(number), rate, float(self._batch_size), settings.weight_decay, mean, self._table.scale_bags)
-        for at, optimizer in enumerate(self.shelves):
-            if not gradient.is_cpu:
-                optimizer.update_in_torch(rows, gradient, step)
-                continue
-            fields = optimizer.shelf.fields
-            parts = np.cumsum(np.diff(fields[:, BASE], prepend=0) > 0)
-            optimizer.update(fields[(parts + at) % lanes == lane], rows, gradient, step)
+        step = Step(float(number), rate, settings.weight_decay * self._scale, settings.row_gradient == "mean")
+        for optimizer, part in zip(self.shelves, totals, strict=True):
+            (optimizer.apply if part.sums.is_cpu else optimizer.apply_in_torch)(part, step)
 
     def averaged(self, step: int) -> Table:
         weights = {optimizer.shelf.name: optimizer.averaged(step) for optimizer in self.shelves}
         return self._table.with_weights([weights.get(shelf.name, shelf.weight) for shelf in self._table.shelves])
 
+    def freeze(self, part: str, rows: Longs) -> None:
+        for optimizer in self.shelves:
+            if part in optimizer.shelf.spans:
+                optimizer.state[optimizer.shelf.spans[part]][rows, PACE] = 0
 
-@kernel
-def _update(
-    weight: Floats, state: Floats, moments: Floats, average: Floats, gradient: Floats,
-    fields: Longs, ids: Codes, offsets: Codes, bag_ids: Codes, step: Step,
-) -> None:  # fmt: skip
-    """One part at a time: sum the gradient of each distinct row in a small buffer, then update those rows."""
-    number, rate, scale, decay, mean, scale_bags = step
-    most = reads = 0
-    for field in range(len(fields)):
-        source = fields[field, SOURCE]
-        reads = reads if field and fields[field, BASE] == fields[field - 1, BASE] else 0
-        reads += offsets[-1, source] - offsets[0, source] if fields[field, IS_BAG] else len(ids)
-        most = max(most, min(reads, len(weight)))
-    size = 2
-    while size < 2 * most:
-        size *= 2
-    slots, entries = np.full(size, -1, np.int32), np.empty(most, np.int64)
-    totals, uses = np.empty((most, weight.shape[1]), np.float32), np.empty(most, np.float32)
-    width, count = np.uint64(weight.shape[1]), 0
-    for field in range(len(fields)):
-        source, base, start = fields[field, SOURCE], fields[field, BASE], np.uint64(fields[field, START])
-        is_bag = fields[field, IS_BAG]
-        for row in range(len(ids)):
-            if row + AHEAD < len(ids):
-                prefetch(gradient, (row + AHEAD) * gradient.shape[1] + fields[field, START])
-            first, last = (offsets[row, source], offsets[row + 1, source]) if is_bag else (0, 1)
-            share = np.float32(scale / np.sqrt(max(last - first, 1)) if is_bag and scale_bags else scale)
-            for token in range(first, last):
-                entry = base + (bag_ids[token] if is_bag else ids[row, source])
-                at = mix(entry) & (size - 1)
-                while slots[at] >= 0 and entries[slots[at]] != entry:
-                    at = (at + 1) & (size - 1)
-                if slots[at] < 0:
-                    slots[at], entries[count], uses[count] = count, entry, 0
-                    for k in range(width):
-                        totals[count, k] = 0
-                    count += 1
-                slot = np.uint64(slots[at])
-                uses[slot] += 1
-                for k in range(width):
-                    totals[slot, k] += share * gradient[row, start + k]
-        if field + 1 == len(fields) or fields[field + 1, BASE] != base:
-            _apply(
-                weight,
-                state,
-                moments,
-                average,
-                entries[:count],
-                totals,
-                uses,
-                number,
-                rate,
-                decay * scale,
-                mean,
-            )
-            slots.fill(-1)
-            count = 0
+    def learned(self) -> dict[str, Tensor]:
+        """What is known about each row. The pace is left out where no row is frozen."""
+        return {
+            f"{optimizer.shelf.name}.{name}": tensor
+            for optimizer in self.shelves
+            for name, tensor in optimizer.learned().items()
+            if name != "pace" or not tensor.all()
+        }
 
+    def inherit(self, learned: Mapping[str, Tensor], before: Table) -> None:
+        """Take over the state of the rows that were there `before` the table grew."""
+        spans = {name: span for shelf in before.shelves for name, span in shelf.spans.items()}
+        for optimizer in self.shelves:
+            for kind, ours in optimizer.learned().items():
+                if (theirs := learned.get(f"{optimizer.shelf.name}.{kind}")) is not None:
+                    for name, span in optimizer.shelf.spans.items():
+                        ours[span][: spans[name].stop - spans[name].start] = theirs[spans[name]]
 
-@kernel
-def _apply(
-    weight: Floats, state: Floats, moments: Floats, average: Floats, entries: Longs, totals: Floats, uses: Floats,
-    number: float, rate: float, decay: float, mean: bool,
-) -> None:  # fmt: skip
-    width, single = np.uint64(weight.shape[1]), np.float32
-    kept_now = single(((number - 1) / number) ** AVERAGING_POWER)
-    for slot in range(len(entries)):
-        if slot + AHEAD < len(entries):
-            prefetch(weight, entries[slot + AHEAD] * weight.shape[1])
-            prefetch(average, entries[slot + AHEAD] * weight.shape[1] * (len(average) > 0))
-            prefetch(state, entries[slot + AHEAD] * state.shape[1])
-        entry = np.uint64(entries[slot])
-        divisor = uses[slot] if mean else single(1)
-        pull, squares = uses[slot] * state[entry, L2] / divisor + single(decay), single(0)
-        for k in range(width):
-            totals[slot, k] = totals[slot, k] / divisor + pull * weight[entry, k]
-            squares += totals[slot, k] * totals[slot, k]
-        size = single(rate)
-        if len(moments):
-            for k in range(width):
-                moments[entry, 0, k] += single(1 - BETA1) * (totals[slot, k] - moments[entry, 0, k])
-                moments[entry, 1, k] += single(1 - BETA2) * (totals[slot, k] * totals[slot, k] - moments[entry, 1, k])
-                totals[slot, k] = moments[entry, 0, k] / (np.sqrt(moments[entry, 1, k]) + single(EPSILON))
-        else:
-            state[entry, SQUARES] += squares / single(width)
-            size /= np.sqrt(state[entry, SQUARES])
-        if len(average):
-            kept = single((state[entry, AVERAGED_AT] / number) ** AVERAGING_POWER)
-            for k in range(width):
-                lag = kept * (average[entry, k] - weight[entry, k])
-                average[entry, k] = weight[entry, k] + lag - (1 - kept_now) * size * totals[slot, k]
-        for k in range(width):
-            weight[entry, k] -= size * totals[slot, k]
-        state[entry, AVERAGED_AT] = number
+    def tensors(self) -> dict[str, Tensor]:
+        names = "weight", "state", "moments", "average"
+        return {
+            f"{each.shelf.name}.{name}": tensor
+            for each in self.shelves
+            for name, tensor in zip(names, (each.shelf.weight, each.state, each.moments, each.average), strict=True)
+        }
