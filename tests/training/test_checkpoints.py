@@ -46,7 +46,6 @@ def test_a_resumed_run_equals_an_unbroken_one(settings, tmp_path, monkeypatch):
         interrupt_at(monkeypatch, [2, 5, 11], lambda: signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
             quick_train(log, out=tmp_path / "model", **settings)
-    with torch_threads(1):  # The checkpoint remembers how its batches were divided.
         for _ in range(2):
             with pytest.raises(KeyboardInterrupt):
                 quick_train(log, out=tmp_path / "model", resume=True, **settings)
@@ -54,6 +53,18 @@ def test_a_resumed_run_equals_an_unbroken_one(settings, tmp_path, monkeypatch):
     assert tensors(tmp_path / "model") == tensors(tmp_path / "whole")
     assert resumed.summary.history == whole.summary.history
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "whole"]
+
+
+def test_a_run_resumes_with_fewer_threads_and_divides_its_batches_as_before(tmp_path, monkeypatch):
+    log = toy_log(1300)
+    with torch_threads(2):
+        whole = quick_train(log, **RANDOM)
+        interrupt_at(monkeypatch, [3], lambda: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            quick_train(log, checkpoint=tmp_path, **RANDOM)
+    with torch_threads(1):
+        resumed = quick_train(log, checkpoint=tmp_path, resume=True, **RANDOM)
+    np.testing.assert_allclose(resumed.predict(log), whole.predict(log), atol=1e-5)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_and_the_previous_model(tmp_path, monkeypatch):

@@ -29,8 +29,9 @@ runs, first = json.loads(sys.argv[1]), os.environ["RANK"] == "0"
 for name, (data, settings) in runs.items():
     quick_train(data, out=name, **settings)
 data, settings = runs["uneven parts"]
+stop = [] if first else [lambda _: signal.raise_signal(signal.SIGTERM)]
 try:
-    quick_train(data, out="resumed", cache="cache", callback=lambda _: None if first else signal.raise_signal(15), **settings)
+    quick_train(data, out="resumed", cache="cache", callback=stop, **settings)
 except SystemExit:
     quick_train(data, out="resumed", cache="cache", resume=True, progress=True, **settings)
 sys.exit(main(["train", "parts", "--label", "click", "--epochs", "1", "--out", "command", "--json"]))
