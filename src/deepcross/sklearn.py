@@ -120,7 +120,7 @@ class DeepCrossClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         `X_val` and `y_val` are rows for early stopping and calibration. Without them some of `X` is held out, and
         learned from at the end.
         """
-        vars(self).pop("model_", None)  # If this fit fails, the last one's model must not score the new columns.
+        self.__dict__.pop("model_", None)  # If this fit fails, the last one's model must not score the new columns.
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise InputError("Validation rows need both X_val and y_val.")
         X = self._checked(X, reset=True)
@@ -158,7 +158,7 @@ class DeepCrossClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row."""
         best = self.predict_proba(X).argmax(1)
-        return np.take(self.classes_, best)
+        return np.asarray(self.classes_[best])
 
     def _checked(self, X: Any, reset: bool = False) -> Any:
         """A frame keeps its columns' types. Anything else becomes an array."""
