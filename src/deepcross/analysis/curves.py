@@ -19,6 +19,10 @@ class Curves(NamedTuple):
     squares: Array
     """Of each row's weighted error, for the error bars of a calibration plot."""
 
+    def lift(self, shares: Array) -> Array:
+        """The click rate of these shares of the weight, taken from the highest scores, over that of all the rows."""
+        return np.asarray(np.interp(shares * self.seen[-1], self.seen, self.hits) / self.hits[-1] / shares)
+
     def bins(self, count: int) -> tuple[Array, Array, Array]:
         """In bins of about equal weight: the predicted rate, the observed rate, and its standard error."""
         edges = np.unique(np.searchsorted(self.seen, np.linspace(0, 1, count + 1) * self.seen[-1] * (1 - 1e-12)))

@@ -74,14 +74,15 @@ def evaluate_scores(
         groups = np.asarray(groups)
         scores.check_column("groups", groups, whole=True)
     return Evaluation(
-        segments={} if segments is None else _measure_segments(scores, np.asarray(segments[0]), segments[1]),
+        segments={} if segments is None else measure_segments(scores, np.asarray(segments[0]), segments[1]),
         group=None if groups is None else measure_groups(scores, groups),
         unknown_rate={column: float(rate) for column, rate in (unknown_rate or {}).items()},
         **msgspec.structs.asdict(measure(scores)),
     )
 
 
-def _measure_segments(scores: Scores, codes: Array, names: Sequence[str]) -> dict[str, Metrics]:
+def measure_segments(scores: Scores, codes: Array, names: Sequence[str]) -> dict[str, Metrics]:
+    """The metrics of each segment that has rows, those with the most rows first."""
     scores.check_column("segment codes", codes, len(names) - 1, whole=True)
     if len(set(names)) < len(names):
         raise InputError("Every segment needs a name of its own, but two share one.")

@@ -25,6 +25,9 @@ class Estimate(msgspec.Struct):
     low: float | None
     high: float | None
 
+    def span(self) -> str:
+        return "no interval" if self.low is None else f"{self.low:.4f} to {self.high:.4f}"
+
 
 class Clusters:
     """The independent units of some rows: their groups, or without `groups` the rows themselves."""

@@ -101,23 +101,25 @@ def explain(
     source, ledger = model.source(data, reading), Ledger(model, negative_rate)
     drawn = scan(model, source, ledger, sample_size(model, sample), seed, score=False)
     whole = ledger.arrays(source.name)
-    if not (result := explain_sample(model, drawn, whole["label"], whole["weight"])):
+    label, weight = whole["label"][drawn.positions], whole["weight"][drawn.positions]
+    if not (result := explain_sample(model, drawn, label, weight, len(whole["label"]))):
         raise InputError(f"{source.name} has too few rows to permute. Give 4 or more, or explain one with --row.")
     return result
 
 
-def explain_sample(model: Model, sample: Sample, label: Array, weight: Array) -> Explanation | None:
-    """`label` and `weight` are those of all the rows that were read. None if the sample is too small."""
-    usable = np.flatnonzero(weight[sample.positions])
+def explain_sample(model: Model, sample: Sample, label: Array, weight: Array, rows_read: int) -> Explanation | None:
+    """None if the sample is too small."""
+    usable = np.flatnonzero(weight)
     if (rows := len(usable) // 2 * 2) < 4:
         return None
-    sample = sample if rows == len(sample.positions) else sample.take(usable[:rows])
-    study, names = _Study(model, sample, label[sample.positions], weight[sample.positions]), model.encoder.columns
+    if rows < len(weight):
+        sample, label, weight = sample.take(usable[:rows]), label[usable[:rows]], weight[usable[:rows]]
+    study, names = _Study(model, sample, label, weight), model.encoder.columns
     columns = [ColumnImportance(name, *found) for name, found in zip(names, study.columns(), strict=True)]
     pairs = [PairImportance((names[a], names[b]), *found) for (a, b), found in study.pairs().items()]
     return Explanation(
         rows=rows,
-        rows_read=len(label),
+        rows_read=rows_read,
         log_loss=study.log_loss,
         columns=sorted(columns, key=lambda column: -column.importance),
         pairs=sorted(pairs, key=lambda pair: -pair.importance),

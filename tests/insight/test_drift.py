@@ -1,0 +1,74 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ads_log, batch_of, ids, quick_train
+
+from deepcross.insight.drift import drift
+
+
+def log(seed, rows=4000):
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "user": ids("u", random.zipf(1.2, rows)),
+            "site": random.choice(["a", "b", "c"], rows, p=[0.6, 0.3, 0.1]),
+            "price": random.lognormal(size=rows),
+            "spend": np.where(random.random(rows) < 0.7, 0, random.lognormal(size=rows)),
+            "refund": np.where(random.random(rows) < 0.2, 0, random.normal(size=rows)),
+            "views": np.where(random.random(rows) < 0.1, np.nan, random.geometric(0.1, rows)),
+            "vector": list(random.normal(size=(rows, 4))),
+            "click": random.integers(2, size=rows),
+        }
+    )
+
+
+def measured(model, rows):
+    parsed = model.encoder.parse(batch_of(**{name: rows[name].tolist() for name in model.encoder.columns}))
+    return {found.column: found for found in drift(model, parsed)}
+
+
+@pytest.fixture(scope="module", params=[{}, {"numbers": "piecewise", "hash": ["site"], "max_tracked": 300}], ids=str)
+def model(request):
+    return quick_train(log(0), epochs=1, batch_size=1024, **request.param)
+
+
+@pytest.mark.parametrize("rows", [1, 60, 5000])
+def test_rows_from_the_same_log_show_none(model, rows):
+    found = measured(model, log(1, rows))
+    assert {each.level for each in found.values()} <= ({"none"} if rows > 100 else {"none", "unknown"})
+    assert rows < 100 or (found["user"].unseen > 0.2 and max(each.psi for each in found.values()) < 0.02)
+
+
+@pytest.mark.parametrize(
+    ("column", "change"),
+    [
+        ("user", lambda cells: cells + "x"),
+        ("site", lambda cells: cells.replace({"a": "c", "c": "a"})),
+        ("price", lambda cells: 2 * cells),
+        ("price", lambda cells: cells.where(cells.index % 4 > 0)),
+        ("price", lambda cells: cells.where(cells.index % 2 > 0, 0.0)),
+        ("spend", lambda cells: 20 * cells),
+        ("refund", lambda cells: cells.where(cells == 0, cells + 1)),
+        ("views", lambda cells: cells + 6),
+        ("vector", lambda cells: [vector + 1 for vector in cells]),
+    ],
+)
+def test_a_changed_column_comes_first_and_alone(model, column, change):
+    rows = log(1)
+    first, *others = measured(model, rows.assign(**{column: change(rows[column])})).values()
+    assert (first.column, first.level) == (column, "large")
+    assert {each.level for each in others} == {"none"}
+
+
+def test_the_index_is_the_usual_one(model):
+    before, now = np.array([0.6, 0.3, 0.1]), np.array([0.3, 0.3, 0.4])
+    found = measured(model, log(1).assign(site=np.repeat(["a", "b", "c"], [1200, 1200, 1600])))["site"]
+    assert found.psi == pytest.approx(((now - before) * np.log(now / before)).sum(), rel=0.1)
+    assert (found.largest_change.before, found.largest_change.now) == pytest.approx((0.1, 0.4), abs=0.015)
+
+
+def test_text_tags_and_later_times_show_none(ads, ads_model):
+    later = ads_log(1500, seed=1).assign(vector=ads["vector"])
+    later["time"] += pd.Timedelta(weeks=4)
+    assert {each.level for each in measured(ads_model, later).values()} == {"none"}
+    assert measured(ads_model, later.assign(title=later["title"].str[::-1]))["title"].level == "large"
