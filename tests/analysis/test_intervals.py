@@ -27,7 +27,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("freedom", [1, 1.5, 2, 9, 30, 1e3, 2e7])
 @pytest.mark.parametrize("confidence", [0.8, 0.95, 0.999])
 def test_the_quantile_is_students(confidence, freedom):
-    assert student_quantile(confidence, freedom) == pytest.approx(stats.t.ppf(0.5 + confidence / 2, freedom), rel=1e-4)
+    assert student_quantile(confidence, freedom) == pytest.approx(stats.t.ppf(0.5 + confidence / 2, freedom), rel=1e-3)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

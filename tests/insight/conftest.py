@@ -12,12 +12,18 @@ def planted():
         random = np.random.default_rng(seed)
         left, right, first = (random.integers(4, size=rows) for _ in range(3))
         signal, second, noise = random.normal(size=(3, rows))
-        logit = 2.5 * signal + (first - 1.5) + 1.2 * second + np.where((left + right) % 2, 1.0, -1.0)
+        logit = 2.5 * signal + (first - 1.5) + 1.2 * second + np.where((left + right) % 2, 1.5, -1.5)
         columns = {"noise": noise, "first": ids("f", first), "second": second, "left": ids("l", left)}
         columns |= {"tag": ids("t", random.integers(9, size=rows)), "right": ids("r", right), "signal": signal}
         return pd.DataFrame(columns | {"click": (random.random(rows) < sigmoid(logit)).astype(int)})
 
     return make
+
+
+@pytest.fixture(scope="session")
+def crossed_model(planted):
+    """It can know the XOR pair only through its counts."""
+    return quick_train(planted(4000), network="logistic", hidden=None, crosses=["left*right"], learning_rate=0.1)
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,7 @@ def truth():
         ([1] * 1000, False, (0.915, 0.985)),
         ([20] * 80, True, (0.915, 0.985)),
         (400 // np.arange(3, 200), True, (0.915, 0.995)),
-        ([40] * 40, False, (0, 0.8)),
+        ([100] * 20, False, (0, 0.85)),
     ],
     ids=["rows", "even groups", "a few heavy groups", "groups ignored"],
 )

@@ -27,7 +27,11 @@ def measured(model, rows):
     return {found.column: found for found in drift(model, parsed)}
 
 
-@pytest.fixture(scope="module", params=[{}, {"numbers": "piecewise", "hash": ["site"], "max_tracked": 300}], ids=str)
+@pytest.fixture(
+    scope="module",
+    params=[{}, {"numbers": "piecewise", "hash": ["site"], "max_tracked": 300, "max_values": 300}],
+    ids=["default", "lean"],
+)
 def model(request):
     return quick_train(log(0), epochs=1, batch_size=1024, **request.param)
 

@@ -36,20 +36,18 @@ def test_an_exchange_scores_as_the_raw_rows_would(ads, ads_model):
         np.testing.assert_allclose(found, ads_model.predict(exchanged), atol=1e-5, err_msg=str(names))
 
 
-@pytest.mark.parametrize(
-    ("network", "crosses"),
-    [*((name, []) for name in NETWORKS if name != "logistic"), ("logistic", ["left*right"])],
-)
-def test_planted_effects_come_first(network, crosses, planted):
-    shape = {"hidden": None} if network in ("fcn", "logistic") else {}
-    model = quick_train(planted(5000), network=network, crosses=crosses, batch_size=128, epochs=4, **shape)
+@pytest.mark.parametrize("network", NETWORKS)
+def test_planted_effects_come_first(network, planted, crossed_model):
+    model = crossed_model
+    if network != "logistic":  # The others have no counted cross, so the pair is the network's own.
+        model = deepcross.train(planted(6000), label="click", network=network, max_crosses=0, progress=False)
     result = deepcross.explain(model, planted(2000, seed=1))
     assert result.columns[0].name == "signal"
     assert {column.name for column in result.columns[-2:]} == {"noise", "tag"}
     assert abs(by_name(result)["noise"].importance) < 0.02 * result.columns[0].importance
     assert result.pairs[0].names == ("left", "right")
-    assert result.pairs[0].importance == pytest.approx(1, abs=0.35)  # The planted term is +1 or -1.
-    assert crosses == [] or result.pairs[1].importance < 1e-5
+    assert result.pairs[0].importance == pytest.approx(1.5, abs=0.5)  # The planted term is +1.5 or -1.5.
+    assert result.pairs[1].importance < (1e-5 if network == "logistic" else 0.5 * result.pairs[0].importance)
 
 
 def test_many_columns_cost_few_scorings_and_hide_no_pair(planted, monkeypatch):
@@ -57,7 +55,7 @@ def test_many_columns_cost_few_scorings_and_hide_no_pair(planted, monkeypatch):
         extra = np.random.default_rng(seed + 9).integers(2, size=(rows, 120))
         return pd.concat([pd.DataFrame(extra).add_prefix("x"), planted(rows, seed)], axis=1)
 
-    model = quick_train(wide(3000, 0), crosses=["left*right"], batch_size=128, epochs=2)
+    model = quick_train(wide(3000, 0), network="logistic", hidden=None, crosses=["left*right"], learning_rate=0.05)
     scored, logits = [], Scorer.logits
     monkeypatch.setattr(Scorer, "logits", lambda self, rows: scored.append(rows.size) or logits(self, rows))
     result = deepcross.explain(model, wide(3000, 1))
@@ -70,12 +68,12 @@ def test_many_columns_cost_few_scorings_and_hide_no_pair(planted, monkeypatch):
 def test_importance_and_its_error_agree_with_plain_shuffling(toy_model):
     log, random = toy_log(30_000, seed=1), np.random.default_rng(0)
     base = log_loss(log["click"], toy_model.predict(log))
-    runs = [by_name(deepcross.explain(toy_model, toy_log(600, seed=seed))) for seed in range(2, 42)]
+    runs = [by_name(deepcross.explain(toy_model, toy_log(400, seed=seed))) for seed in range(2, 102)]
     for name in ("user", "ad", "price"):
         shuffled = log.assign(**{name: random.permutation(log[name])})
         values, errors = np.array([(run[name].importance, run[name].standard_error) for run in runs]).T
         assert values.mean() == pytest.approx(log_loss(log["click"], toy_model.predict(shuffled)) - base, abs=0.012)
-        assert errors.mean() == pytest.approx(values.std(ddof=1), rel=0.3)
+        assert errors.mean() == pytest.approx(values.std(ddof=1), rel=0.25)
 
 
 def test_the_sample_is_uniform_and_follows_the_seed(toy_model):

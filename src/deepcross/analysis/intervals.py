@@ -67,7 +67,7 @@ def check_confidence(confidence: float) -> float:
 
 
 def student_quantile(confidence: float, freedom: float) -> float:
-    """The `t` that |T| stays within. With `t = sqrt(freedom) tan(a)`, the density of `a` is `cos(a) ^ (freedom - 1)`."""
+    """The `t` that |T| stays within. With `t = sqrt(freedom) tan(a)`, `a` has the density `cos(a)^(freedom - 1)`."""
     edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom)), 4001)
     mass = np.append(0, np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)))
     return math.sqrt(freedom) * math.tan(np.interp(confidence * mass[-1], mass, edges))
@@ -113,7 +113,8 @@ def _normalized_entropy(scores: Scores, value: float) -> Influences:
     surprise = -np.log((totals / totals.sum()).clip(1e-300))
 
     def constant_loss(block: Scores) -> Array:
-        return np.interp(block.label, range(len(surprise)), surprise)  # A share of clicks lies between two classes.
+        # A share of clicks lies between the two classes.
+        return np.asarray(np.interp(block.label, range(len(surprise)), surprise))
 
     return _ratio(scores, value, row_losses, constant_loss)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal
 
 import msgspec
@@ -110,7 +110,7 @@ def _by_counts(feature: Category | Bag, cells: pa.Array, training_rows: int) -> 
     values = [f"bucket {code}" for code in own] if vocabulary.buckets else vocabulary.values().take(own).to_pylist()
     names = [
         "new values",
-        *(f"values seen {low:,} to {high - 1:,} times" for low, high in zip(edges, edges[1:], strict=False)),
+        *(f"values seen {low:,} to {high - 1:,} times" for low, high in pairwise(edges)),
         f"other values seen {edges[-1]:,} times or more",
         *(f"{kind}{value}" if code else "missing" for code, value in zip(own, values, strict=True)),
     ]
@@ -134,7 +134,7 @@ def _by_knots(feature: Number, numbers: Array, training_rows: int) -> Drift | No
     """Any other number has only its knots, which are quantiles once no value may weigh more than one piece."""
     knots, known = np.array(feature.knots), numbers[~np.isnan(numbers)]
     missing = 0 if feature.has_missing else len(numbers) - len(known)  # Training's share of them is not kept.
-    if not len(known) or len(knots) < PIECES:
+    if len(knots) < PIECES or np.isin(known, knots).sum() >= 0.95 * len(known):
         # These knots are the distinct values, whose shares are not kept. Only what training never had can show.
         outside = int(((known < feature.low) | (known > feature.high)).sum())
         after = np.array([len(numbers) - outside - missing, outside, missing])
@@ -142,18 +142,19 @@ def _by_knots(feature: Number, numbers: Array, training_rows: int) -> Drift | No
         found = _compared(feature.column, np.array([training_rows, 0, 0]), after, names, training_rows, len(numbers))
         return found if found.level != "none" else None
     distinct, counts = np.unique(known, return_counts=True)
-    mass = counts.astype(np.float64)
-    for _ in range(8 if len(distinct) > PIECES and counts.max() > 1 else 0):
-        heavy = np.isin(distinct, knots)  # A value that was heavy in training is a knot. A new one is drift.
+    mass, heavy = counts, np.isin(distinct, knots)  # A value that was heavy in training is a knot. A new one is drift.
+    for _ in range(8):
         mass = np.where(heavy, np.minimum(counts, mass.sum() / PIECES), counts)
-    mass *= len(known) / mass.sum()
+    telling = mass.sum() / len(known)
+    mass = mass / telling
     at = np.arange(3, len(knots) - 1, 3)
     after = np.bincount(_range_of(distinct, knots[at]), mass, len(at) + 2)
     # A knot's own rows may carry the total past its level, so give the new rows the benefit of that doubt.
-    level, slack = at / (len(knots) - 1), min(mass[np.isin(distinct, knots)].max(initial=0) / len(known), 1 / PIECES)
+    level, slack = at / (len(knots) - 1), min(mass[heavy].max(initial=0) / len(known), 1 / PIECES)
     below = np.clip(after[: len(at)].cumsum() / len(known), level - slack, level + slack)
     before, after[-1] = np.append(np.diff(below, prepend=0, append=1), 0) * training_rows, missing
-    return _compared(feature.column, before, after, _range_names(knots[at]), training_rows, len(known) + missing)
+    sizes = telling * training_rows, telling * (len(known) + missing)
+    return _compared(feature.column, before, after, _range_names(knots[at]), *sizes)
 
 
 def _range_of(numbers: Array, edges: Array) -> Array:
@@ -161,11 +162,11 @@ def _range_of(numbers: Array, edges: Array) -> Array:
 
 
 def _range_names(edges: Array) -> list[str]:
-    between = (f"over {low:.4g}, up to {high:.4g}" for low, high in zip(edges, edges[1:], strict=False))
+    between = (f"over {low:.4g}, up to {high:.4g}" for low, high in pairwise(edges))
     return [f"up to {edges[0]:.4g}", *between, f"over {edges[-1]:.4g}", "missing"]
 
 
-def _compared(column: str, before: Array, after: Array, names: Sequence[str], training_rows: int, rows: int) -> Drift:
+def _compared(column: str, before: Array, after: Array, names: list[str], training_rows: float, rows: float) -> Drift:
     used = (before > 0) | (after > 0)
     then, now = before / max(before.sum(), 1), after / after.sum()
     pad = 0.5 / min(training_rows, rows)  # Keeps an empty bin finite.
@@ -178,6 +179,6 @@ def _compared(column: str, before: Array, after: Array, names: Sequence[str], tr
 def _judged(column: str, psi: float, unit: float, freedom: int, change: Change | None) -> Drift:
     """By chance alone, `psi / unit` is chi-squared."""
     psi = max(psi - freedom * unit, 0.0)
-    if psi < MODERATE or psi < 5 * math.sqrt(2 * freedom) * unit:
+    if psi < MODERATE or psi < (10 + 5 * math.sqrt(2 * freedom)) * unit:
         return Drift(column, psi, "none", change)
     return Drift(column, psi, "large" if psi >= LARGE else "moderate", change)

@@ -63,7 +63,7 @@ class Contributions(msgspec.Struct, kw_only=True, eq=False):
     def row(self, index: int) -> dict[str, Any]:
         """One row as plain values, largest contribution first. With several classes, for the likeliest one."""
         best = (int(self.probability[index].argmax()),) if self.probability.ndim == 2 else ()
-        values = self.values[index, :, *best]
+        values = self.values[index].T[best]
         return {
             "class": self.classes[best[0] if best else 1],
             "probability": float(self.probability[index, *best]),
@@ -208,4 +208,4 @@ def _typical(feature: Feature, training_rows: int) -> pa.Array:
 def _spread(vocabulary: Vocabulary, draws: int) -> Codes:
     """Codes in the proportions of the training data."""
     mass = vocabulary.counts.cumsum()
-    return np.searchsorted(mass, (np.arange(draws) + 0.5) / max(draws, 1) * mass[-1]).astype(np.int32)
+    return np.asarray(np.searchsorted(mass, (np.arange(draws) + 0.5) / max(draws, 1) * mass[-1]), np.int32)

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, Literal, ParamSpec
 
 import matplotlib.style
 import numpy as np
@@ -26,7 +26,7 @@ Lines = dict[str, Curves]
 COLUMNS_DRAWN, _COLUMNS_PAIRED = 15, 10
 _COLOURS = ["#2563eb", "#ea580c", "#059669", "#9333ea", "#ca8a04"]
 _INK, _MUTED, _FAINT = "#1e293b", "#64748b", "#e2e8f0"
-_GUIDE = {"color": "#94a3b8", "linestyle": (0, (4, 3)), "linewidth": 1}
+_GUIDE: dict[str, Any] = {"color": "#94a3b8", "linestyle": (0, (4, 3)), "linewidth": 1}
 _WIDTH = 4.6
 _STYLE = {
     "svg.fonttype": "none",
@@ -76,10 +76,9 @@ def _short(name: str, cells: int) -> str:
     return name if cell_len(name) <= cells else set_cell_size(name, cells - 1).rstrip() + "…"
 
 
-def _legend(axes: Axes, names: Sequence[str], where: str) -> None:
-    # Given outright, or a name that starts with an underscore would be dropped.
-    legend = axes.legend(axes.get_lines()[: len(names)], [f" {_short(name, 16)}" for name in names], loc=where)
-    legend.set_in_layout(False)
+def _legend(axes: Axes, names: Sequence[str], where: Literal["best", "lower right"]) -> None:
+    # Without the space, a name that starts with an underscore would be dropped.
+    axes.legend(axes.get_lines()[: len(names)], [f" {_short(name, 16)}" for name in names], loc=where)
 
 
 def _rates(axes: Axes, x: str, y: str, *, y_in_percent: bool = True) -> None:
