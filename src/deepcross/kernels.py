@@ -42,6 +42,18 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always")(function))
 
 
+def checked(array: Any, dtype: Any, dimensions: int = 1) -> NDArray[Any]:
+    """A stored array, if it is of the type that the kernels take."""
+    if not isinstance(array, np.ndarray) or array.dtype != dtype or array.ndim != dimensions:
+        raise ValueError(f"an array should be {np.dtype(dtype)} in {dimensions} dimensions")
+    return array
+
+
+def finite(values: Any) -> bool:
+    """Whether all are within float32's range. It makes no copy of a large array."""
+    return bool(np.min(values, initial=0) > -1e38 and np.max(values, initial=0) < 1e38)
+
+
 def formula(function: Function) -> Function:
     """A function that NumPy runs on arrays, and a kernel on single values."""
     return cast(Function, register_jitable(function))

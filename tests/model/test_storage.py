@@ -152,3 +152,10 @@ def test_what_a_killed_save_left_does_not_block_the_next(model, tmp_path):
         (scratch / "tensors").write_text("half written")
         model.save(tmp_path)
     assert deepcross.load(tmp_path).summary.history == model.summary.history
+
+
+@pytest.mark.parametrize("size", [0, 5, 2000])
+def test_a_model_with_a_truncated_manifest_can_be_saved_over(model, folder, rows, size):
+    (folder / MANIFEST).write_bytes((folder / MANIFEST).read_bytes()[:size])
+    model.save(folder)
+    np.testing.assert_array_equal(deepcross.load(folder).predict(rows), model.predict(rows))

@@ -74,6 +74,9 @@ class Feature(msgspec.Struct, tag=True, kw_only=True):
     def review(self, sample: pa.RecordBatch, mass: Floats) -> None:
         """Sees all features of that sample, and each row's weight in each class, to decide whether to take part."""
 
+    def check(self) -> None:
+        """Raise ValueError if the fields, as they were loaded, cannot have come from training."""
+
     def inputs(self) -> list[Input]:
         raise NotImplementedError
 

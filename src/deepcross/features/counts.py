@@ -1,6 +1,6 @@
 """Counting features: how often a value, or a combination of values, was shown and clicked."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from deepcross.features.index import ABSENT, KeyIndex, pruning_threshold, with_room
-from deepcross.kernels import AHEAD, Codes, Doubles, Floats, Longs, formula, kernel, prefetch
+from deepcross.kernels import AHEAD, Codes, Doubles, Floats, Longs, checked, formula, kernel, prefetch
 from deepcross.team import ALONE, Team
 
 Cross = tuple[str, ...]
@@ -91,6 +91,21 @@ class Counts(msgspec.Struct):
     @property
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for table in self.tables for key in table.keys))
+
+    def check(self, keys: Collection[str], classes: int) -> None:
+        """Raise ValueError unless these counts, as they were loaded, fit the encoder's keys and the classes."""
+        shares = np.array(self.prior).clip(0, 1).astype(np.float32)
+        if len(shares) != classes or not ((shares > 1e-30) & (shares < 1)).all() or not 0 <= self.scale < 1e12:
+            raise ValueError("the counts do not match the classes")
+        known: set[Cross] = {(), *((key,) for key in keys)}
+        for table in self.tables:
+            sums = checked(table.sums, np.float32, 2)
+            linked = bool(table.keys) and table.keys[-1] in keys and table.keys[:-1] in known
+            shaped = sums.shape[1] == 1 + classes and (table.index is None) == (len(table.keys) == 1)
+            in_range = 0 <= sums.min(initial=0) <= sums.max(initial=0) < 1e24 and 0 <= table.floor < 2**62
+            if not (linked and shaped and in_range and abs(table.centre) + abs(table.lowest) < 100):
+                raise ValueError(f"the counts of {'*'.join(table.keys)!r} do not match the features")
+            known.add(table.keys)
 
     def locate(self, codes: KeyCodes, each: Map = map, room: int = 0) -> list[Codes]:
         """Each row's entry in each table. A table with fewer than `room` entries takes in new ones."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from deepcross.config import Features
 from deepcross.data.batch import Batch, match_name
 from deepcross.data.roles import Role
+from deepcross.data.times import ELAPSED, PACKED
 from deepcross.errors import InputError
 from deepcross.features import category, match, number, tags, text, time, vector
 from deepcross.features.base import Builder, Feature, Input, Key
@@ -26,6 +27,7 @@ KINDS: dict[str, Callable[[Role, Builder], list[Feature]]] = {
     "time": time.build,
     "vector": vector.build,
 }
+_PATTERNS = (None, ELAPSED, *PACKED)
 
 
 class Encoder(msgspec.Struct):
@@ -65,14 +67,20 @@ class Encoder(msgspec.Struct):
     def countable(self) -> list[Key]:
         return [key for feature in self.features if (key := feature.key())]
 
-    def check(self, table_rows: dict[str, int]) -> None:
+    def check(self, table_rows: dict[str, int], classes: int) -> None:
         """The kernels do not check bounds, so make sure that a loaded encoder cannot send them astray."""
-        for block in self.inputs("id", "bag"):
-            if block.vocabulary is None or block.vocabulary.table_rows > table_rows[block.vocabulary.name]:
-                raise ValueError(f"{block.name!r} has more values than embedding rows")
-        for table in self.counts.tables if self.counts else ():
-            if self.counts and table.sums.shape[1:] != (1 + len(self.counts.prior),):
-                raise ValueError(f"the counts of {'*'.join(table.keys)!r} do not match the classes")
+        for feature in self.features:
+            feature.check()
+            if getattr(feature, "delimiter", None) == "" or getattr(feature, "packed", None) not in _PATTERNS:
+                raise ValueError(f"{feature.name!r} has no way to read its cells")
+        if len({feature.name for feature in self.features}) < max(len(self.features), 1):
+            raise ValueError("the features do not each have a name")
+        blocks = self.inputs("id", "bag")
+        needed = {block.vocabulary.name: block.vocabulary.table_rows for block in blocks if block.vocabulary}
+        if needed.keys() != table_rows.keys() or any(rows > table_rows[name] for name, rows in needed.items()):
+            raise ValueError("the vocabularies do not match the embedding tables")
+        if self.counts:
+            self.counts.check({key.name for key in self.countable()}, classes)
 
     def parse(self, batch: Batch, learn: bool = False, each: Map = map) -> pa.RecordBatch:
         """A column for each feature. `each` may run groups that share no state at the same time."""

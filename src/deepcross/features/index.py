@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from deepcross.kernels import AHEAD, Codes, Longs, inline, kernel, mix, prefetch
+from deepcross.kernels import AHEAD, Codes, Longs, checked, inline, kernel, mix, prefetch
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 ABSENT = -1
+# An index this large is stored whole, so that it loads at once and processes can share it. Others are built again.
+STORED_WHOLE = 1 << 16
 
 
 def with_room(array: NDArray[Scalar], length: int) -> NDArray[Scalar]:
@@ -35,6 +37,22 @@ class KeyIndex:
     @property
     def keys(self) -> Longs:
         return self.store[: self.size]
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        if self.size < STORED_WHOLE:
+            return {"keys": self.keys}
+        return {"keys": self.keys, "slots": (self if len(self.slots) <= 4 * self.size else KeyIndex(self.keys)).slots}
+
+    @classmethod
+    def restore(cls, keys: Longs, slots: Codes | None = None) -> "KeyIndex":
+        if slots is None:
+            return cls(checked(keys, np.int64))
+        index = cls()
+        index.store, index.slots, index.size = checked(keys, np.int64), checked(slots, np.int32), len(keys)
+        fits = len(slots) > 2 * len(keys) and len(slots).bit_count() == 1
+        if not fits or slots.min() < ABSENT or slots.max() >= len(keys) or np.sum(slots != ABSENT) != len(keys):
+            raise ValueError("an index does not match its keys")
+        return index
 
     def reserve(self, extra: int) -> None:
         self.store = with_room(self.store, self.size + extra)

@@ -32,6 +32,11 @@ class Match(FloatBlock, kw_only=True):
     def columns(self) -> list[str]:
         return [self.column, self.other]
 
+    def check(self) -> None:
+        super().check()
+        if self.width != 2 * _MEASURES:
+            raise ValueError(f"{self.name!r} has the wrong width")
+
     def floats(self, batch: Batch) -> Floats:
         one, two = (
             (cut.rows, fingerprints(*cut.tokens), cut.words) for cut in (trigrams(batch, c) for c in self.columns)

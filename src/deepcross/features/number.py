@@ -13,7 +13,7 @@ from deepcross.data.roles import Role
 from deepcross.features.base import Builder, Feature, Input, Key
 from deepcross.features.category import Category
 from deepcross.features.index import ABSENT
-from deepcross.kernels import Codes, Doubles, Floats, Mask, exact_kernel, formula
+from deepcross.kernels import Codes, Doubles, Floats, Mask, exact_kernel, finite, formula
 
 PIECES = 24
 _MIN_DISPERSION = 2.0
@@ -65,6 +65,12 @@ class Number(Feature, kw_only=True):
             self.centre, self.spread = float(logs.mean()), float(logs.std()) if np.ptp(logs) else 1.0
         elif self.scale == "piecewise":
             self.centre = float(np.interp(np.median(values), self.knots, range(len(self.knots))))
+
+    def check(self) -> None:
+        recipe = self.recipe()
+        in_order = 0 < len(self.knots) <= PIECES + 1 and (np.diff(self.knots) > 0).all() and self.low <= self.high
+        if not finite(recipe) or not in_order or self.spread <= 0 or abs(self.centre) > 100:
+            raise ValueError(f"the statistics of {self.name!r} are out of range")
 
     @property
     def is_piecewise(self) -> bool:

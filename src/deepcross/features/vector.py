@@ -34,6 +34,11 @@ class FloatBlock(Feature, kw_only=True):
         self.mean = values.mean(0).filled(0).tolist()
         self.spread = [spread or 1.0 for spread in values.std(0).filled(0).tolist()]
 
+    def check(self) -> None:
+        fits = 0 < self.width == len(self.mean) == len(self.spread)
+        if not fits or not np.isfinite(self.mean + self.spread).all() or min(self.spread) <= 0:
+            raise ValueError(f"the statistics of {self.name!r} do not match its width")
+
     def inputs(self) -> list[Input]:
         return [Input(self.name, "floats", self.width)]
 

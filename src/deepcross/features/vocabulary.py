@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from deepcross.data.cells import Spans, raw_spans
 from deepcross.errors import InputError
 from deepcross.features.index import ABSENT, KeyIndex, look_ahead, probe, pruning_threshold, with_room
-from deepcross.kernels import Bytes, Codes, Doubles, Floats, Longs, inline, kernel, mix
+from deepcross.kernels import Bytes, Codes, Doubles, Floats, Longs, Mask, checked, inline, kernel, mix
 from deepcross.team import Team
 
 # Reserved embedding rows. Values seen only once train UNKNOWN: to their own row they were new, too.
@@ -153,24 +153,40 @@ class Vocabulary:
             "counts": self.counts,
             "rows": self.rows,
         }
-        return names | arrays
+        index = self._index.state()
+        return names | arrays | (index if "slots" in index else {})
 
     @classmethod
     def restore(cls, name: str, limit: int, buckets: int, floor: int, **arrays: NDArray[Any]) -> "Vocabulary":
         vocabulary = cls(name, limit, buckets)
-        text, offsets = arrays["text"].astype(np.uint8), arrays["offsets"].astype(np.int64)
-        if offsets[0] != 0 or offsets[-1] != len(text) or (np.diff(offsets) < 0).any():
+        if not isinstance(name, str) or not all(type(n) is int and 0 <= n < 2**62 for n in (limit, buckets, floor)):
+            raise ValueError(f"the sizes of {name!r} are out of range")
+        text, offsets = checked(arrays["text"], np.uint8), checked(arrays["offsets"], np.int64)
+        if offsets[0] or offsets[1] or offsets[-1] != len(text) or (offsets[1:] < offsets[:-1]).any():
             raise ValueError(f"the values of {name!r} are out of order")
-        vocabulary._load(Spans(text, offsets[:-1], offsets[1:]))
-        vocabulary.floor, vocabulary.counts, vocabulary.rows = (
-            floor,
-            arrays["counts"],
-            arrays["rows"].astype(np.int32),
-        )
-        vocabulary._fixed = len(vocabulary)
-        if not len(vocabulary) == len(vocabulary.counts) == len(vocabulary.rows) - 1 or vocabulary.rows.min() < 0:
+        if "slots" in arrays:
+            vocabulary._index = KeyIndex.restore(arrays["keys"], arrays["slots"])
+            vocabulary._text, vocabulary._offsets = text, offsets
+        else:
+            vocabulary._load(Spans(text, offsets[:-1], offsets[1:]))
+        counts, rows = checked(arrays["counts"], np.int64), checked(arrays["rows"], np.int32)
+        vocabulary.floor, vocabulary.counts, vocabulary.rows, vocabulary._fixed = floor, counts, rows, len(vocabulary)
+        whole = len(vocabulary._index) == len(offsets) - 1
+        if not whole or not len(vocabulary) == len(counts) == len(rows) - 1 or rows.min() < 0:
             raise ValueError(f"the values of {name!r} do not match their rows")
         return vocabulary
+
+    def drop(self, min_count: float) -> tuple[Mask, Longs]:
+        """Forget the values in fewer rows. Returns which codes remain, and the embedding rows that do."""
+        given = (self.counts == 0) & (self.rows[:-1] >= _RESERVED)  # Their embeddings did not come from the log.
+        kept = (self.counts >= min_count) | given | bool(self.buckets)
+        kept[0] = True
+        if not self.buckets:
+            self._load(Spans(self._text, self._offsets[: len(kept)][kept], self._offsets[1 : len(kept) + 1][kept]))
+        rows = self.rows[np.append(kept, True)]
+        used = np.union1d(rows, np.arange(_RESERVED))
+        self.counts, self.rows, self._fixed = self.counts[kept], np.searchsorted(used, rows).astype(np.int32), len(self)
+        return kept, used
 
     def _load(self, spans: Spans) -> None:
         self._index = KeyIndex()

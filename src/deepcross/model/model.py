@@ -1,35 +1,32 @@
 """A trained model: the encoder, the network and the calibration."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import torch
 
 from deepcross.analysis.evaluation import Evaluation
 from deepcross.config import Reading, Settings, resolve
 from deepcross.data.batch import Batch
-from deepcross.data.labels import Labels
-from deepcross.data.roles import Role
 from deepcross.data.source import Data, Source, select
 from deepcross.data.writer import write
-from deepcross.errors import InputError
-from deepcross.features.encoder import Encoder
+from deepcross.errors import InputError, suggest
 from deepcross.files import PathLike
 from deepcross.kernels import Doubles, Longs
 from deepcross.model import storage
-from deepcross.model.calibration import Calibration
 from deepcross.model.lanes import lane_count, lanes
-from deepcross.model.online import Online
+from deepcross.model.online import Online, Row, is_small, with_context
 from deepcross.model.results import Ranking, Tally, output_columns
 from deepcross.model.scorer import Scorer
-from deepcross.model.summary import Summary
-from deepcross.model.table import Part
+from deepcross.model.shrinking import shrink
+from deepcross.model.stored import Description as Description
+from deepcross.model.stored import Stored, TableType
 from deepcross.threads import ordered
 
 if TYPE_CHECKING:
@@ -45,25 +42,6 @@ class Answer(NamedTuple):
     """`[3, encoder.columns]`: how many values each column had, how many were unknown, and how many missing."""
 
 
-class Description(msgspec.Struct, kw_only=True):
-    """All of a model but its weights."""
-
-    settings: Settings
-    roles: list[Role]
-    labels: Labels
-    calibration: Calibration
-    summary: Summary
-    encoder: Encoder
-    optimizer: dict[str, np.ndarray]
-    """Not needed for scoring, but for training to go on."""
-
-
-class _Stored(Description, kw_only=True):
-    parts: list[Part]
-    tables: dict[str, np.ndarray]
-    dense: dict[str, np.ndarray]
-
-
 class Model:
     """Scores raw rows. Get one from `deepcross.train` or `deepcross.load`.
 
@@ -72,8 +50,8 @@ class Model:
     `columns`, `format`, `decimal`, `date_order`) say otherwise.
     """
 
-    def __init__(self, description: Description, scorer: Scorer) -> None:
-        self.description, self.scorer = description, scorer.eval()
+    def __init__(self, description: Description, scorer: Scorer, table_type: TableType = "float32") -> None:
+        self.description, self.scorer, self._table_type = description, scorer.eval(), table_type
         self.settings, self.roles, self.summary = description.settings, description.roles, description.summary
         self.encoder = description.encoder
         self.classes = description.labels.classes
@@ -82,30 +60,55 @@ class Model:
     def __repr__(self) -> str:
         return f"<deepcross.Model {self.summary.network} of {self.description.labels.column!r}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (*storage.dumps(self._stored()), self.scorer.bfloat16)
+
     def _repr_html_(self) -> str:
         from deepcross.model.notebook import model_html
 
         return model_html(self)
 
-    def answer(self, rows: Sequence[Mapping[str, Any]], context: Mapping[str, Any] | None = None) -> Answer:
+    def answer(self, rows: Sequence[Row], context: Row | None = None) -> Answer:
         """Score a request's rows, which share the columns in `context`."""
         if not len(rows):
             return Answer(self._nothing(), np.zeros((3, len(self.encoder.columns)), np.int64))
         logits, tally = self._online.logits(rows, context)
         return Answer(self.description.calibration.probabilities(logits), tally)
 
-    def rank(
-        self, context: Mapping[str, Any], candidates: Sequence[Mapping[str, Any]], top: int | None = None
-    ) -> Ranking:
+    def rank(self, context: Row, candidates: Sequence[Row], top: int | None = None) -> Ranking:
         """The `top` candidates, best first. They share the columns in `context` that they do not have themselves."""
         return Ranking.of(self.predict(candidates, context), top)
 
-    def predict(self, data: Data, context: Mapping[str, Any] | None = None, **reading: object) -> Doubles:
-        """Click probabilities `[rows]`, or with several classes `[rows, classes]`."""
+    def predict(self, data: Data, context: Row | None = None, **reading: object) -> Doubles:
+        """Click probabilities `[rows]`, or with several classes `[rows, classes]`.
+
+        `context` holds values that all the rows share. A row's own column wins over it.
+        """
         if not reading and isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
             return self.answer(data, context).probability
-        parts = self.map(self.source(data, reading), (), lambda batch: self.score(batch)[0])
-        return np.concatenate([self._nothing(), *parts])
+        source = self.source(data, reading)
+
+        def scores(batch: Batch) -> Doubles:
+            if source.files or not is_small(batch):
+                return self.score(batch)[0]
+            return self.description.calibration.probabilities(self._online.batch_logits(batch))
+
+        return np.concatenate([self._nothing(), *self.map(source, (), scores, context=context)])
+
+    def predict_batches(
+        self, batches: Iterable[Any], *, keep: Sequence[str] = (), threshold: float | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Score Arrow batches, or other frames, as they arrive and on the calling thread.
+
+        The results have the columns that `write_predictions` writes. Spark's `mapInArrow` takes this method.
+        """
+        scored = self._scored(keep, threshold)
+        done = 0
+        for frame in [batches] if isinstance(batches, pa.RecordBatch | pa.Table) else batches:
+            first = done
+            for batch in select(iter(self.source(frame, {})), [*self.encoder.columns, *_names(keep)]):
+                done += len(batch)
+                yield scored(replace(batch, numbers=batch.numbers + first))
 
     def write_predictions(
         self,
@@ -120,18 +123,12 @@ class Model:
 
         Without `out` they go to standard output. `keep` copies columns, and `threshold` adds a 0/1 prediction.
         """
-        keep = [keep] if isinstance(keep, str) else list(keep)
-        empty = output_columns(self._nothing(), self.classes, threshold)
-        if clash := [name for name in keep if name in empty or keep.count(name) > 1]:
-            raise InputError(f"The output would have two columns named {clash[0]!r}. Change --keep.")
+        keep, scored = _names(keep), self._scored(keep, threshold)
         source = self.source(data, reading)
         if out is not None and source.holds_file(Path(out)):
             raise InputError(f"{out} is also the input. Write the scores to another file.")
 
-        def scored(batch: Batch) -> pa.RecordBatch:
-            scores = output_columns(self.score(batch)[0], self.classes, threshold)
-            return pa.record_batch({name: batch.columns[name] for name in keep} | scores)
-
+        empty = output_columns(self._nothing(), self.classes, threshold)
         blocks = self.map(source, keep, scored)
         first = next(blocks, pa.record_batch({name: pa.array([], pa.string()) for name in keep} | empty))
         return write(chain([first], blocks), out)
@@ -174,13 +171,22 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write the model folder. An existing one is replaced, and anything else at `path` is refused."""
-        stored = _Stored(
-            **msgspec.structs.asdict(self.description),
-            parts=self.scorer.parts,
-            tables={shelf.name: shelf.weight.numpy() for shelf in self.scorer.table.shelves},
-            dense={name: tensor.numpy() for name, tensor in self.scorer.state_dict().items()},
-        )
-        storage.write(stored, path)
+        storage.write(self._stored(), path)
+
+    def shrink(self, *, min_count: int = 2, tables: TableType = "int8") -> "Model":
+        """A smaller copy for scoring, which is a little less accurate and has no optimiser state.
+
+        Args:
+            min_count: values and combinations that fewer training rows had become unknown.
+            tables: the type to which the embeddings are rounded, and in which they are saved.
+        """
+        if tables not in get_args(TableType):
+            raise InputError(f"Tables cannot be {tables!r}. {suggest(str(tables), get_args(TableType))}")
+        if not isinstance(min_count, int | np.integer) or min_count < 1:
+            raise InputError(f"--min-count must be a whole number of at least 1, not {min_count!r}.")
+        stored = storage.loads(*storage.dumps(msgspec.structs.replace(self._stored(), tables={}, optimizer={})), Stored)
+        shrink(stored, self.scorer.table, min_count, tables)
+        return _opened(stored, self.scorer.bfloat16)
 
     def source(self, data: Data, reading: dict[str, object]) -> Source:
         if unknown := reading.keys() - set(Reading.__struct_fields__):
@@ -197,9 +203,11 @@ class Model:
         extra: Sequence[str],
         work: Callable[[Batch], Result],
         optional: str | None = None,
+        context: Row | None = None,
     ) -> Iterator[Result]:
         """`work` on each piece of the data, in order. Threads start only if there is more than one piece."""
-        batches = source.passing(select(iter(source), [*self.encoder.columns, *extra], optional), work)
+        read = with_context(iter(source), context, self.encoder.columns) if context else iter(source)
+        batches = source.passing(select(read, [*self.encoder.columns, *extra], optional), work)
         pieces = (piece for batch in batches for piece in batch.pieces(_PIECE_ROWS))
         first = list(islice(pieces, 2))
         if len(first) < 2:
@@ -214,22 +222,52 @@ class Model:
 
     @cached_property
     def _online(self) -> Online:
-        return Online(self.encoder, self.scorer, lambda cells: next(select(iter(self.source(cells, {})), list(cells))))
+        return Online(self.encoder, self.scorer, self.settings.reading)
+
+    def _scored(self, keep: Sequence[str], threshold: float | None) -> Callable[[Batch], pa.RecordBatch]:
+        keep, added = _names(keep), output_columns(self._nothing(), self.classes, threshold)
+        if clash := [name for name in keep if name in added or keep.count(name) > 1]:
+            raise InputError(f"The output would have two columns named {clash[0]!r}. Change --keep.")
+
+        def scored(batch: Batch) -> pa.RecordBatch:
+            scores = output_columns(self.score(batch)[0], self.classes, threshold)
+            return pa.record_batch({name: batch.columns[name] for name in keep} | scores)
+
+        return scored
+
+    def _stored(self) -> Stored:
+        return Stored.of(self.description, self.scorer, self._table_type)
 
     def _nothing(self) -> Doubles:
         return np.zeros((0, len(self.classes)) if len(self.classes) > 2 else 0)
 
 
+def _names(keep: Sequence[str]) -> list[str]:
+    return [keep] if isinstance(keep, str) else list(keep)
+
+
 def load(path: PathLike, *, precision: str = "float32", mmap: bool = False) -> Model:
-    """Open a model folder, after checking it against its checksums."""
-    stored = storage.read(path, _Stored)
+    """Open a model folder, after checking it against its checksums.
+
+    Args:
+        precision: "bfloat16" rounds the network's matrix products, which is faster for large ones on recent CPUs.
+        mmap: read the tables from the file as they are needed, so that processes share them. The file may then be
+            replaced or removed, as saving does, but not overwritten.
+    """
+    if precision not in ("float32", "bfloat16"):
+        raise InputError(f"The precision is float32 or bfloat16, not {precision!r}. For int8 tables, shrink the model.")
+    stored = storage.read(path, Stored, mmap=mmap)
     try:
-        stored.encoder.check({part.name: part.rows for part in stored.parts})
-        with torch.random.fork_rng(devices=[]):
-            scorer = Scorer(stored.encoder, stored.parts, stored.settings.network, stored.labels.outputs)
-        scorer.load_state_dict({name: torch.from_numpy(array) for name, array in stored.dense.items()})
-        for shelf in scorer.table.shelves:
-            shelf.weight = torch.from_numpy(stored.tables[shelf.name]).float().view(shelf.weight.shape)
-    except (ValueError, LookupError, RuntimeError) as error:
+        return _opened(stored, precision == "bfloat16")
+    except storage.DAMAGE as error:
         raise storage.damaged(path, error) from error
-    return Model(Description(**{name: getattr(stored, name) for name in Description.__struct_fields__}), scorer)
+
+
+def _opened(stored: Stored, bfloat16: bool) -> Model:
+    scorer = stored.scorer()
+    scorer.bfloat16 = bfloat16
+    return Model(stored.description(), scorer, stored.table_type)
+
+
+def _unpickled(manifest: str, tensors: bytes, bfloat16: bool) -> Model:
+    return _opened(storage.loads(manifest, tensors, Stored), bfloat16)

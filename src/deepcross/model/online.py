@@ -1,18 +1,24 @@
 """Scoring a request: rows as dicts, and a context that they share."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from deepcross.config import Reading
 from deepcross.data.batch import Batch, fold_name, match_name
+from deepcross.data.cells import is_list
 from deepcross.data.frames import IN_MEMORY
+from deepcross.data.source import Source, select
 from deepcross.errors import InputError
 from deepcross.features.encoder import Encoder
 from deepcross.features.online.encoder import OnlineEncoder
+from deepcross.features.online.packed import NOT_PLAIN
 from deepcross.features.rows import Rows
 from deepcross.kernels import Floats, Longs
 from deepcross.model.replay import Replay, record
@@ -20,7 +26,10 @@ from deepcross.model.scorer import Scorer
 
 Row = Mapping[str, Any]
 _SLICE = 512
+_SMALL = 128
 _KEPT_LAYOUTS = 32
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PLAIN_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.float64(), pa.bool_(), pa.null()}
 
 
 class _Layout(NamedTuple):
@@ -34,12 +43,11 @@ class _Layout(NamedTuple):
 
 
 class Online:
-    """Args:
-    as_batch: turns lists of cells into a batch, as any data in memory is read.
-    """
+    """Threads may share it."""
 
-    def __init__(self, encoder: Encoder, scorer: Scorer, as_batch: Callable[[dict[str, list[Any]]], Batch]) -> None:
-        self._encoder, self._scorer, self._as_batch = OnlineEncoder(encoder), scorer, as_batch
+    def __init__(self, encoder: Encoder, scorer: Scorer, reading: Reading) -> None:
+        self._encoder, self._scorer = OnlineEncoder(encoder), scorer
+        self._reading = Reading(decimal=reading.decimal, date_order=reading.date_order)
         self._columns = tuple(encoder.columns)
         self._whole = _Layout(self._columns, self._columns, {})
         self._layout = lru_cache(_KEPT_LAYOUTS)(self._find_layout)
@@ -55,10 +63,15 @@ class Online:
             parts.append(self._slice_logits(part, start, min(_SLICE, len(rows) - start)))
         return np.concatenate([logits for logits, _ in parts]), np.sum([tally for _, tally in parts], 0)
 
+    def batch_logits(self, batch: Batch) -> Floats:
+        """Of a batch that `is_small`."""
+        columns = {name: _values(cells) for name, cells in batch.columns.items()}
+        return self._scorer.logits(self._encoder.encode(columns, len(batch), lambda _: batch)[0])
+
     def _slice_logits(self, columns: Mapping[str, Sequence[Any]], start: int, size: int) -> tuple[Floats, Longs]:
         def general(names: list[str]) -> Batch:
-            batch = self._as_batch({name: list(columns[name]) * (size // len(columns[name])) for name in names})
-            return replace(batch, numbers=batch.numbers + start)
+            cells = {name: list(columns[name]) * (size // len(columns[name])) for name in names}
+            return _as_batch(cells, start, self._reading)
 
         rows, tally = self._encoder.encode(columns, size, general)
         return self._network(rows), tally
@@ -76,7 +89,7 @@ class Online:
         return record(self._scorer, [self._scorer.gathered_width, self._scorer.numbers])
 
     def _by_column(self, rows: Sequence[Row], context: Row) -> dict[str, Sequence[Any]]:
-        if not all(type(row) is dict for row in rows):
+        if set(map(type, rows)) != {dict}:
             rows = [_as_dict(row, f"Row {number}") for number, row in enumerate(rows, 1)]
         if not context:
             try:
@@ -106,6 +119,49 @@ class Online:
         loose = {fold_name(name) for name in named.keys() - set(self._columns)}
         present = (column for column in self._columns if column in named or fold_name(column) in loose)
         return {column: named[match_name(column, named.keys(), IN_MEMORY)] for column in present}
+
+
+def is_small(batch: Batch) -> bool:
+    """Whether it is quicker to encode as Python values, which have no decimal commas."""
+    return len(batch) <= _SMALL and batch.spelling.decimal != ","
+
+
+def with_context(batches: Iterator[Batch], context: Row, columns: Collection[str]) -> Iterator[Batch]:
+    """Give each batch those of the model's `columns` that the context has and it does not."""
+    wanted = set(map(fold_name, columns))
+    given = {
+        str(key): [cell] for key, cell in _as_dict(context, "The context").items() if fold_name(str(key)) in wanted
+    }
+    shared = _as_batch(given, 0, Reading()).columns if given else {}
+    for batch in batches:
+        own, first = set(map(fold_name, batch.columns)), np.zeros(len(batch), np.int32)
+        added = {name: cell.take(first) for name, cell in shared.items() if fold_name(name) not in own}
+        yield replace(batch, columns=batch.columns | added) if own or len(batch) else batch
+
+
+def _values(cells: pa.Array) -> Sequence[Any]:
+    kind = cells.type.value_type if is_list(cells) or pa.types.is_dictionary(cells.type) else cells.type
+    return cells.to_pylist() if kind in _PLAIN_TYPES or pa.types.is_integer(kind) else NOT_PLAIN
+
+
+def _as_batch(columns: dict[str, list[Any]], start: int, reading: Reading) -> Batch:
+    """The cells as any data in memory is read. `start` rows of the request come before them."""
+    for name, cells in columns.items():
+        for number, cell in enumerate(cells, start + 1):
+            if problem := _problem(cell):
+                raise InputError(f"{IN_MEMORY}, row {number}, column {name!r}: {problem}")
+    parts = list(select(iter(Source(columns, reading, ())), list(columns)))
+    arrays = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in columns}
+    return replace(parts[0], columns=arrays, numbers=np.concatenate([part.numbers for part in parts]) + start)
+
+
+def _problem(cell: Any) -> str | None:
+    for item in cell if isinstance(cell, list | tuple) else [cell]:
+        if isinstance(item, dict | list | tuple):
+            return "give one value, or a flat list of them."
+        if isinstance(item, str) and not item.isascii() and _SURROGATE.search(item):
+            return "the text holds half of a surrogate pair. Decode it again."
+    return None
 
 
 def _as_dict(row: Any, name: str) -> dict[str, Any]:

@@ -127,7 +127,8 @@ def record(module: nn.Module, widths: Sequence[int]) -> Replay | None:
                 result = module(*tensors)
             replay = recorder.replay
             replay.result = recorder.live[id(result)][1]
-            for arrays in map(inputs, _CHECKED_ROWS):
+            # Batch norm magnifies rounding in an input that is always zero. Noise there would hide that.
+            for arrays in [*map(inputs, _CHECKED_ROWS), [array * 0 for array in inputs(1)]]:
                 expected, found = module(*map(torch.tensor, arrays)).numpy(), replay(*arrays)
                 tolerance = 1e-5 * max(np.abs(expected).max(), 1)
                 if found.shape != expected.shape or not np.abs(found - expected).max() <= tolerance:

@@ -1,7 +1,7 @@
 """Encoded rows to logits: the table, the input layer and the network."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,14 @@ def plan_parts(encoder: Encoder, settings: Network) -> list[Part]:
 class Scorer(nn.Module):
     """The table is not among the parameters: it has its own optimiser, which touches only a batch's rows."""
 
-    def __init__(self, encoder: Encoder, parts: Sequence[Part], settings: Network, outputs: int) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        parts: Sequence[Part],
+        settings: Network,
+        outputs: int,
+        tables: Mapping[str, Tensor] | None = None,
+    ) -> None:
         super().__init__()
         self.parts, self.outputs, self.device = list(parts), outputs, torch.device("cpu")
         self.bfloat16 = False
@@ -80,7 +87,7 @@ class Scorer(nn.Module):
         self._fields = [
             Field(part.name, source, is_bag, sum(blocks[:at])) for at, (part, source, is_bag) in enumerate(looked_up)
         ]
-        self.table = Table.zeros(parts, self._fields, scale_bags=not published)
+        self.table = Table.zeros(parts, self._fields, scale_bags=not published, stored=tables)
 
         width, wide = _width(settings, PIECES), []
         self._embedded = self._filled = sum(blocks)

@@ -7,6 +7,7 @@ from operator import getitem, itemgetter
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -80,24 +81,34 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Step | Non
 def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Step | None:
     if x.ndim != 2 or options.get("training"):
         return None
-    weight, bias = options.get("weight"), options.get("bias")
-    scale = (1 if weight is None else weight) * (variance + options.get("eps", 1e-5)).rsqrt()
-    return _scale_and_shift, (x, scale, (0 if bias is None else bias) - mean * scale)
+    weight = options.get("weight")
+    scale = 1 / (variance + options.get("eps", 1e-5)).sqrt() * (1 if weight is None else weight)
+    return _scale_and_shift, (x, scale, F.batch_norm(torch.zeros_like(x), mean, variance, **options)[0])
 
 
+@kernel
 def _scale_and_shift(x: Floats, scale: Floats, shift: Floats) -> Floats:
-    out = x * scale
-    out += shift
+    out = np.empty(x.shape, np.float32)
+    for row in range(len(x)):
+        for k in range(min(x.shape[1], len(scale))):
+            out[row, k] = x[row, k] * scale[k] + shift[k]
     return out
 
 
 def _layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Step | None:
     def normalise(x: Floats, weight: Floats, bias: Floats) -> Floats:
-        centred = x - x.sum(-1, keepdims=True) / x.shape[-1]
-        variance = (centred * centred).sum(-1, keepdims=True) / x.shape[-1]
+        centred = x - x.sum(1, keepdims=True) / x.shape[1]
+        variance = (centred * centred).sum(1, keepdims=True) / x.shape[1]
         return _scale_and_shift(centred / np.sqrt(variance + eps), weight, bias)
 
-    return (normalise, (x, weight, bias)) if len(shape) == 1 and weight is not None and bias is not None else None
+    usual = x.ndim == 2 and len(shape) == 1 and weight is not None and bias is not None
+    return (normalise, (x, weight, bias)) if usual else None
+
+
+def _gather(x: Tensor, dim: int, index: Tensor) -> Step | None:
+    """Of the same columns in every row."""
+    usual = x.ndim == 2 and dim == 1 and not index.stride(0)
+    return (lambda x, index: x.take(index[0], 1), (x, index)) if usual else None
 
 
 def _split(x: Tensor, sizes: int | Sequence[int], dim: int = 0) -> Step | None:
@@ -141,6 +152,8 @@ _ANY: dict[str, Callable[..., Step | None]] = {
     "mul": _arithmetic(np.multiply),
     "addcmul": lambda base, x, y: (lambda base, x, y: base + x * y, (base, x, y)),
     "lerp": lambda x, y, share: (lambda x, y, share: x + share * (y - x), (x, y, share)),
+    "expand_as": lambda x, other: (lambda x, other: np.broadcast_to(x, other.shape), (x, other)),
+    "gather": _gather,
     "bmm": lambda x, y: (np.matmul, (x, y)),
 }
 _FIXED: dict[str, Callable[..., Step | None]] = {

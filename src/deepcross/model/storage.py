@@ -7,12 +7,14 @@ finds the whole old model or the whole new one, whenever the writer is stopped.
 import hashlib
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 import safetensors.numpy
+import safetensors.torch
 from safetensors import SafetensorError
 
 from deepcross import __version__
@@ -30,11 +32,13 @@ class Format(NamedTuple):
     version: int
 
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL = Format("model", FORMAT_VERSION)
 MANIFEST = "model.json"
 _TENSOR_FILE = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
 _SCRATCH = re.compile(rf"\.{re.escape(MANIFEST)}\.[0-9a-f]+\.tmp")
+DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, SafetensorError)
+"""What a model that was cut short or edited can raise as it is opened."""
 
 Content = TypeVar("Content")
 
@@ -49,15 +53,16 @@ def check_destination(path: PathLike, format: Format = MODEL) -> None:
         return
     try:
         _read_manifest(target, format)
-    except InputError:
-        raise InputError(
-            f"{path} exists and is not a deepcross {format.noun}. Choose another place, or remove it."
-        ) from None
+    except InputError as error:
+        # A manifest that was cut short is not JSON. The tensors beside it show whose it was.
+        if not (error.__cause__ and any(_TENSOR_FILE.fullmatch(file.name) for file in target.iterdir())):
+            raise InputError(
+                f"{path} exists and is not a deepcross {format.noun}. Choose another place, or remove it."
+            ) from None
 
 
-def write(content: Any, path: PathLike, format: Format = MODEL) -> None:
-    check_destination(path, format)
-    target = Path(path).resolve()
+def _taken_apart(content: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The manifest's content, and the arrays that it names."""
     tensors: dict[str, np.ndarray] = {}
     vocabularies: dict[str, Any] = {}
 
@@ -66,12 +71,31 @@ def write(content: Any, path: PathLike, format: Format = MODEL) -> None:
             if value.name not in vocabularies:
                 vocabularies[value.name] = msgspec.to_builtins(value.state(), enc_hook=describe)
             return value.name
-        array = value.keys if isinstance(value, KeyIndex) else value
-        tensors[name := str(len(tensors))] = np.require(array, requirements="C")  # Any other order is saved wrongly.
+        if isinstance(value, KeyIndex):
+            return {key: describe(array) for key, array in value.state().items()}
+        tensors[name := str(len(tensors))] = np.require(value, requirements="C")  # Any other order is saved wrongly.
         return {"tensor": name}
 
-    manifest = {"format": f"deepcross-{format.noun}", "version": format.version, "written_by": __version__}
-    manifest |= {"model": msgspec.to_builtins(content, enc_hook=describe), "vocabularies": vocabularies}
+    return {"model": msgspec.to_builtins(content, enc_hook=describe), "vocabularies": vocabularies}, tensors
+
+
+def dumps(content: Any) -> tuple[str, bytes]:
+    """The two files of a folder, in memory and without checksums."""
+    manifest, tensors = _taken_apart(content)
+    return json.dumps(manifest | {"version": FORMAT_VERSION}), safetensors.numpy.save(tensors)
+
+
+def loads(text: str, tensors: bytes, kind: type[Content]) -> Content:
+    manifest = json.loads(text)
+    _check_version(manifest, "The pickled model", MODEL)
+    return _rebuild(manifest, safetensors.numpy.load(tensors), kind)
+
+
+def write(content: Any, path: PathLike, format: Format = MODEL) -> None:
+    check_destination(path, format)
+    target = Path(path).resolve()
+    described, tensors = _taken_apart(content)
+    manifest = {"format": f"deepcross-{format.noun}", "version": format.version, "written_by": __version__} | described
     # Inside an existing folder, since that may be a mount point or have a parent that is not writable.
     with scratch_beside(target / MANIFEST if target.exists() else target) as scratch:
         staged = scratch / "tensors"
@@ -98,29 +122,45 @@ def write(content: Any, path: PathLike, format: Format = MODEL) -> None:
             destination.rename(target)
     for file in target.iterdir():
         if _TENSOR_FILE.fullmatch(file.name) and file.name != name:
-            file.unlink()
+            with suppress(PermissionError):  # Windows keeps a file that is mapped. A later save removes it.
+                file.unlink()
 
 
-def read(path: PathLike, kind: type[Content], format: Format = MODEL) -> Content:
+def read(path: PathLike, kind: type[Content], format: Format = MODEL, mmap: bool = False) -> Content:
+    """With `mmap`, the arrays are views of the tensor file. Writing to one changes only this process's copy."""
     folder = Path(path)
     manifest = _read_manifest(folder, format)
-    if isinstance(version := manifest.get("version"), int) and version > format.version:
-        raise InputError(
-            f"{path} has {format.noun} format {version}, and this deepcross reads up to {format.version}. "
-            "Upgrade deepcross."
-        )
+    _check_version(manifest, path, format)
     try:
         if manifest.pop("sha256", None) != _checksum(manifest):
             raise ValueError(f"{MANIFEST} was changed")
         file = folder / Path(manifest["tensors"]["file"]).name
+        if not file.is_file():
+            raise ValueError(f"{file.name} is missing")
         if _digest(file) != manifest["tensors"]["sha256"]:
             raise ValueError(f"{file.name} does not match its checksum")
+        if mmap:
+            return _rebuild(manifest, {name: t.numpy() for name, t in safetensors.torch.load_file(file).items()}, kind)
         return _rebuild(manifest, safetensors.numpy.load_file(file), kind)
-    except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
+    except DAMAGE as error:
         raise damaged(path, error, format) from error
 
 
+def size(path: PathLike) -> int:
+    """The bytes of a model's own files."""
+    return sum(f.stat().st_size for f in Path(path).iterdir() if f.name == MANIFEST or _TENSOR_FILE.fullmatch(f.name))
+
+
+def _check_version(manifest: dict[str, Any], name: object, format: Format) -> None:
+    if isinstance(version := manifest.get("version"), int) and version > format.version:
+        raise InputError(
+            f"{name} has {format.noun} format {version}, and this deepcross reads up to {format.version}. "
+            "Upgrade deepcross."
+        )
+
+
 def damaged(path: PathLike, reason: object, format: Format = MODEL) -> InputError:
+    reason = f"{reason} is missing" if isinstance(reason, KeyError) else str(reason).rstrip(".")
     return InputError(f"The {format.noun} {path} is damaged: {reason}. Copy it again, or train it again.")
 
 
@@ -133,10 +173,16 @@ def _rebuild(manifest: dict[str, Any], tensors: dict[str, np.ndarray], kind: typ
         for name, state in manifest["vocabularies"].items()
     }
 
+    if any(name != vocabulary.name for name, vocabulary in vocabularies.items()):
+        raise ValueError("a vocabulary has two names")
+
     def restore(wanted: type, value: Any) -> Any:
         if wanted is Vocabulary:
             return vocabularies[value]
-        return KeyIndex(loaded(value)) if wanted is KeyIndex else loaded(value)
+        if wanted is KeyIndex:
+            parts = {"keys": value} if "tensor" in value else value  # Format 1 stored only the keys.
+            return KeyIndex.restore(**{key: loaded(part) for key, part in parts.items()})
+        return loaded(value)
 
     if "encoder" not in manifest["model"]:
         return msgspec.convert(manifest["model"], kind, dec_hook=restore)
@@ -162,7 +208,7 @@ def _read_manifest(folder: Path, format: Format) -> dict[str, Any]:
         )
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise damaged(folder, f"{MANIFEST} cannot be read ({error})", format) from error
     if not isinstance(manifest, dict) or manifest.get("format") != f"deepcross-{format.noun}":
         raise InputError(f"{folder} is not a {format.noun}: its {MANIFEST} was not written by deepcross for one.")

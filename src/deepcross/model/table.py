@@ -1,6 +1,6 @@
 """The embedding table of all columns, and the gather that reads a batch's rows from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -54,7 +54,14 @@ class Table:
     """Divide a bag's sum by the square root of its size, so that long and short bags are of one scale."""
 
     @classmethod
-    def zeros(cls, parts: Sequence[Part], fields: Sequence[Field], scale_bags: bool) -> "Table":
+    def zeros(
+        cls,
+        parts: Sequence[Part],
+        fields: Sequence[Field],
+        scale_bags: bool,
+        stored: Mapping[str, Tensor] | None = None,
+    ) -> "Table":
+        """A table of zeros, or of the `stored` matrices."""
         shelves = []
         for width, one_hot in sorted({(part.width, part.one_hot) for part in parts}):
             spans, size = {}, 0
@@ -68,7 +75,10 @@ class Table:
                 if f.part == name
             ]
             name = f"{'one_hot' if one_hot else 'embedding'}_{width}"
-            shelves.append(Shelf(name, torch.zeros(size, width), not one_hot, spans, np.array(plan, np.int64)))
+            weight = torch.zeros(size, width) if stored is None else stored.get(name)
+            if weight is None or weight.shape != (size, width):
+                raise ValueError(f"the table {name!r} does not match its vocabularies")
+            shelves.append(Shelf(name, weight, not one_hot, spans, np.array(plan, np.int64)))
         return cls(shelves, scale_bags)
 
     def with_weights(self, weights: Sequence[Tensor]) -> "Table":
