@@ -93,7 +93,7 @@ class Model:
                 return self.score(batch)[0]
             return self.description.calibration.probabilities(self._online.batch_logits(batch))
 
-        return np.concatenate([self._nothing(), *self.map(source, (), scores, context=context)])
+        return source.aligned(np.concatenate([self._nothing(), *self.map(source, (), scores, context=context)]))
 
     def predict_batches(
         self, batches: Iterable[Any], *, keep: Sequence[str] = (), threshold: float | None = None

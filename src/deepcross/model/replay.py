@@ -1,7 +1,7 @@
 """A module's forward pass, recorded once and replayed on NumPy arrays.
 
-For a few rows, torch spends far longer on its calls than on the arithmetic. The recording keeps only the operations that
-depend on the input. The common ones are replayed by `shortcuts`, on the calling thread, and any other by torch.
+For a few rows, torch spends far longer on its calls than on the arithmetic. The recording keeps only the operations
+that depend on the input. The common ones are replayed by `shortcuts`, on the calling thread, and any other by torch.
 """
 
 from collections.abc import Callable, Sequence
