@@ -19,6 +19,10 @@ _PIECE_ROWS = 2048
 _FIT_ROWS = 10_000
 
 
+class DivergedError(InputError):
+    """The loss is no longer finite."""
+
+
 @dataclass
 class Validation:
     cache: RowCache
@@ -58,7 +62,7 @@ class Validation:
 
 def require_finite(value: float, when: str) -> None:
     if not math.isfinite(value):
-        raise InputError(
+        raise DivergedError(
             f"Training diverged: the loss is not finite {when}. Lower --learning-rate, set --clip-norm, "
             "or do not feed large numbers or weights as they are (--numbers raw)."
         )
