@@ -1,6 +1,7 @@
 """What `tune` searches. Only settings that leave the encoded rows as they are, so that those are made once."""
 
 import inspect
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from deepcross.config import Settings
@@ -43,7 +44,7 @@ def suggest(trial: "Trial", given: Settings, usual_batch: int) -> dict[str, Any]
     name = network.name or trial.suggest_categorical("network", _candidates(given))
     accepted = inspect.signature(NETWORKS["dcn-v2" if name == _DEFAULT else name]).parameters
     found: dict[str, Any] = {} if name == _DEFAULT else {"network": name}
-    options = {
+    options: dict[str, Callable[[], Any]] = {
         "hidden": lambda: trial.suggest_categorical("hidden", _TOWERS),
         "residual_units": lambda: trial.suggest_categorical("residual_units", _TOWERS),
         "dropout": lambda: round(trial.suggest_float("dropout", 0, 0.5, step=0.05), 2),

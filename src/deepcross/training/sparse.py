@@ -1,7 +1,7 @@
 """The optimiser of the embedding table. A step, its weight average included, costs only the rows that it touches."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -52,7 +52,8 @@ class ShelfOptimizer:
 
     def apply(self, totals: Totals, step: Step) -> None:
         tensors = self.shelf.weight, self.state, self.moments, self.average, *totals
-        update_rows(*(tensor.numpy() for tensor in tensors), *step)
+        arguments: list[Any] = [*(tensor.numpy() for tensor in tensors), *step]
+        update_rows(*arguments)
 
     def collect_in_torch(self, rows: Rows, gradient: Tensor, scale: float, scale_bags: bool) -> Totals:
         """For other devices, and the kernel's reference.

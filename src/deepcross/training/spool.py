@@ -112,14 +112,15 @@ class Spool:
             yield self._settled(pending)
 
     def _settled(self, parts: list[pa.RecordBatch]) -> Block:
-        parsed, outcomes, *places = Block.from_arrow(pa.concat_batches(parts))
+        block = Block.from_arrow(pa.concat_batches(parts))
+        parsed, outcomes = block.parsed, block.outcomes
         if self._provisional and parsed.num_columns:
             parsed = pa.record_batch(
                 {name: self._provisional[name].settle(parsed[name]) for name in parsed.schema.names}
             )
         if self.classes is not None:
             outcomes = outcomes._replace(label=self.classes[outcomes.label.astype(np.int64)].astype(np.float32))
-        return Block(parsed, outcomes, *places)
+        return block._replace(parsed=parsed, outcomes=outcomes)
 
 
 class Selection(NamedTuple):

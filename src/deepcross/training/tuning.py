@@ -28,6 +28,7 @@ from deepcross.training.workspace import cache_key, scratch_folder
 
 require_extra("tune", "optuna")
 import optuna  # noqa: E402
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock  # noqa: E402
 
 _HEADING = "# Written by deepcross tune."
 _PRUNE_MARGIN = 0.02
@@ -98,8 +99,8 @@ def _study(journal: Path, identity: str, resume: bool, seed: int) -> Iterator[op
     journal.parent.mkdir(parents=True, exist_ok=True)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    lock = optuna.storages.journal.JournalFileOpenLock(str(journal))
-    kept = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal), lock))
+    lock = JournalFileOpenLock(str(journal))
+    kept = optuna.storages.JournalStorage(JournalFileBackend(str(journal), lock))
     study = optuna.create_study(storage=kept, study_name="deepcross", direction="minimize", load_if_exists=True)
     try:
         if study.user_attrs.get("identity", identity) != identity:
@@ -158,8 +159,8 @@ class _Search:
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
             self.progress.note(f"trial {trial.number}: pruned")
             return
-        assert model.summary.metrics is not None
-        loss = model.summary.metrics.log_loss
+        loss = model.summary.metrics and model.summary.metrics.log_loss
+        assert isinstance(loss, float)
         if first or loss < study.best_value:
             model.save(self.out)
             with replacing(self.toml) as path:
