@@ -65,9 +65,10 @@ def load_catboost(file: Path, folder: Path, **options: Any) -> "deepcross.Model"
     return model
 
 
-def serve_catboost(model: Path, file: Path, workers: int) -> None:
+def serve_catboost(args: argparse.Namespace) -> None:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
-    deepcross.serve(model, load=partial(load_catboost, file), port=0, workers=workers)
+    load = partial(load_catboost, args.catboost)
+    deepcross.serve(args.folder, load=load, port=0, workers=args.workers, batching=not args.no_batching)
 
 
 @contextmanager
@@ -91,7 +92,7 @@ def load_test(work: Path, port: int, connections: int, seconds: int) -> dict[str
     return {"requests": requests, "errors": errors, "rate": requests / micros * 1e6, "p50": p50 / 1e3, "p99": p99 / 1e3}
 
 
-def compare(work: Path, ports: dict[str, int], seconds: int, rounds: int) -> str:
+def compare(work: Path, ports: dict[str, int], seconds: int, rounds: int) -> list[list[str]]:
     rows = []
     for connections in (1, 16):
         runs = {name: [] for name in ports}
@@ -103,7 +104,7 @@ def compare(work: Path, ports: dict[str, int], seconds: int, rounds: int) -> str
             latency = [f"{median(run[key] for run in runs[name]):.2f}" for key in ("p50", "p99")]
             ratio, errors = rates[name] / rates["CatBoost"], sum(run["errors"] for run in runs[name])
             rows.append([str(connections), name, f"{rates[name]:,.0f}", f"{ratio:.2f}x", *latency, f"{errors:.0f}"])
-    return table(["Connections", "Model", "Requests/s", "Ratio", "p50, ms", "p99, ms", "Errors"], rows)
+    return rows
 
 
 def memory_mb(pid: int) -> float:
@@ -124,7 +125,7 @@ def soak(work: Path, model: "deepcross.Model", pid: int, port: int, requests: in
     while done < requests:
         model.summary.seconds += 1
         model.save(work / "model")
-        run = load_test(work, port, 16, 3)
+        run = load_test(work, port, 16, 2)
         done, errors = done + int(run["requests"]), errors + int(run["errors"])
         rows.append([f"{done:,}", str(swaps(port)), str(errors), f"{run['p99']:.1f}", f"{memory_mb(pid):.1f}"])
     return table(["Requests", "Swaps", "Errors", "p99, ms", "Memory, MB"], rows)
@@ -145,12 +146,25 @@ def main(args: argparse.Namespace, work: Path) -> None:
     rows = json.loads(read(args.folder, "test")[0][:10_000].to_json(orient="records"))
     (work / "bodies").write_text("".join(json.dumps({"rows": [row]}) + "\n" for row in rows))
     (work / "wrk.lua").write_text(WRK_SCRIPT)
-    common = "--workers", args.workers
-    with started(*DEEPCROSS, "serve", work / "model", "--port", 0, *common) as (pid, port):
-        peer = sys.executable, __file__, work / "model", "--catboost", catboost, "--be-catboost"
-        with started(*peer, *common) as (_, peer_port):
-            print(compare(work, {"deepcross": port, "CatBoost": peer_port}, args.seconds, args.rounds), end="\n\n")
-        print(soak(work, model, pid, port, args.requests))
+    ours = *DEEPCROSS, "serve", work / "model", "--port", 0, "--workers", args.workers
+    theirs = (
+        sys.executable,
+        __file__,
+        work / "model",
+        "--catboost",
+        catboost,
+        "--be-catboost",
+        "--workers",
+        args.workers,
+    )
+    results = []
+    for batching, flags in {"off": ["--no-batching"], "on": []}.items():
+        with started(*ours, *flags) as (_, port), started(*theirs, *flags) as (_, peer_port):
+            ports = {"deepcross": port, "CatBoost": peer_port}
+            results += [[batching, *row] for row in compare(work, ports, args.seconds, args.rounds)]
+    print(table(["Batching", "Connections", "Model", "Requests/s", "Ratio", "p50, ms", "p99, ms", "Errors"], results))
+    with started(*ours) as (pid, port):
+        print(f"\n{soak(work, model, pid, port, args.requests)}")
 
 
 if __name__ == "__main__":
@@ -159,13 +173,14 @@ if __name__ == "__main__":
     parser.add_argument("--model", type=Path)
     parser.add_argument("--catboost", type=Path)
     parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument("--seconds", type=int, default=4, help="of each load test")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=3, help="of each load test")
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--requests", type=int, default=200_000, help="of the soak")
     parser.add_argument("--be-catboost", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--no-batching", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.be_catboost:
-        serve_catboost(arguments.folder, arguments.catboost, arguments.workers)
+        serve_catboost(arguments)
     else:
         with tempfile.TemporaryDirectory() as folder:
             main(arguments, Path(folder))

@@ -1,5 +1,6 @@
 """The routes of a real server on loopback, through real clients."""
 
+import asyncio
 import gzip
 import json
 import logging
@@ -19,6 +20,9 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import deepcross
 from deepcross.deploy.server import Options
+from deepcross.deploy.server.metrics import Metrics
+from deepcross.deploy.server.scoring import Scoring
+from deepcross.deploy.server.served import Served
 from deepcross.deploy.server.supervisor import Supervisor
 
 ODD = 'size "cm"\\\n{é}'
@@ -166,18 +170,67 @@ def test_a_bad_body_is_explained(client, body, words):
     assert words in refusal(client.post("/predict", content=body))
 
 
-def test_any_cells_get_scores_or_a_400(client, rows):
-    cells = [None, "", " ", "x", "\0", "[", "1,234", True, -1, 10**30, 10**400, 1e308, float("-inf"), [], {}]
-    cells += [[None], ["a", 1, True], [10**30] * 3, [1e308] * 3, "0000-00-00", "9" * 400, "é" * 1000]
+def spoiled(rows, count):
+    """Requests of one or two rows, each with an awkward cell."""
+    cells = [
+        None,
+        "",
+        " ",
+        "x",
+        "\0",
+        "[",
+        "1,234",
+        "1,5",
+        True,
+        -1,
+        2.0,
+        10**30,
+        10**400,
+        1e308,
+        float("-inf"),
+        [],
+        {},
+    ]
+    cells += [[None], ["a", 1, True], [10**30] * 3, [1e308] * 3, "0000-00-00", "01/02/2024", "9" * 400, "é" * 1000]
     random = np.random.default_rng(0)
-    for _ in range(120):
-        bad = [{str(random.choice(list(rows[0]))): cells[random.integers(len(cells))]} for _ in range(2)]
-        sent = [row | change for row, change in zip(rows, bad[: random.integers(1, 3)], strict=False)]
+    for _ in range(count):
+        yield [
+            row | {str(random.choice(list(row))): cells[random.integers(len(cells))]}
+            for row in rows[: random.integers(1, 3)]
+        ]
+
+
+def test_any_cells_get_scores_or_a_400(client, rows):
+    for sent in spoiled(rows, 120):
         response = client.post("/predict", content=json.dumps({"rows": sent}))
         if response.status_code == 200:
-            assert all(0 <= score <= 1 for score in response.json()["probabilities"]), bad
+            assert all(0 <= score <= 1 for score in response.json()["probabilities"]), sent
         else:
-            assert "column" in refusal(response), bad
+            assert "column" in refusal(response), sent
+
+
+def test_requests_that_share_a_call_get_what_they_would_alone(folder, model, rows, tmp_path):
+    served, calls = Served(model, folder), []
+    served.answer = lambda rows, context: calls.append(len(rows)) or model.answer(rows, context)
+    alone, shared = (
+        Scoring(served, Metrics(tmp_path, served.contract, worker, 2), None, bool(worker)) for worker in (0, 1)
+    )
+
+    def outcomes(scoring, requests):
+        async def together():
+            scored = (scoring.score(request, None, False) for request in requests)
+            return await asyncio.gather(*scored, return_exceptions=True)
+
+        return [str(result) if isinstance(result, Exception) else result.tolist() for result in asyncio.run(together())]
+
+    short = {column: cell for column, cell in rows[0].items() if column != "account"}
+    assert "account" in outcomes(shared, [rows[:1], rows[1:4], [short], [], rows[4:6]])[2]
+    assert calls == [1, 6]
+    flat = [sent for sent in spoiled(rows, 3000) if not any({} in row.values() for row in sent)]
+    for start in range(0, len(flat), 3):
+        requests = [rows[5:6], *flat[start : start + 3]]
+        expected = [pytest.approx(outcome, abs=1e-5) for outcome in outcomes(alone, requests)]
+        assert outcomes(shared, requests) == expected, requests
 
 
 def test_limits(client, rows):

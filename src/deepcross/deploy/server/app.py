@@ -5,14 +5,11 @@ It routes with one dictionary: a framework's layers would cost a good part of wh
 
 import asyncio
 import logging
-import math
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 from time import perf_counter
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from deepcross.deploy.server import openapi
 from deepcross.deploy.server.access import Gate
@@ -21,14 +18,13 @@ from deepcross.deploy.server.inference import SERVER, InferenceRoutes
 from deepcross.deploy.server.metrics import Metrics
 from deepcross.deploy.server.options import Options
 from deepcross.deploy.server.rows import Job, JsonRoutes
+from deepcross.deploy.server.scoring import Scoring
 from deepcross.deploy.server.served import Served
 from deepcross.errors import InputError
 
 log = logging.getLogger(__name__)
 
-# Up to these sizes, handing a request to a thread costs more than the other requests lose by waiting for it.
-_INLINE_BYTES = 128 << 10
-_INLINE_ROWS = 256
+_INLINE_BYTES = 128 << 10  # A larger body is read and scored on a thread.
 _MAX_NAMES = 50_000  # More than fit in a small body.
 
 
@@ -50,9 +46,11 @@ def _fixed(content: Any, **how: Any) -> Route:
 class Site:
     """The routes of one model. A request stays with the site that it began on."""
 
-    def __init__(self, served: Served, name: str, options: Options, gate: Gate, metrics: Metrics) -> None:
+    def __init__(
+        self, served: Served, name: str, options: Options, gate: Gate, metrics: Metrics, pool: Executor
+    ) -> None:
         contract = served.contract
-        self.answer, self.places = served.answer, metrics.places(contract)
+        self.score = Scoring(served, metrics, pool, options.batching).score
         self.version = b"x-model-version", contract.version.encode()
         rows, tensors = JsonRoutes(contract, options), InferenceRoutes(name, contract, options)
         listing = [{"name": name, "version": contract.version, "state": "READY"}]
@@ -93,9 +91,13 @@ class App:
             if scope["method"] not in route.methods:
                 raise Refusal(405, f"Use {route.methods[0]}.", (b"allow", ", ".join(route.methods).encode()))
             if route.read:
-                body, extra = await self._score(
-                    site, route.read, await read_body(receive, headers, self._limit), headers
-                )
+                sent = await read_body(receive, headers, self._limit)
+                if large := len(sent) > _INLINE_BYTES:
+                    loop = asyncio.get_running_loop()
+                    job = await loop.run_in_executor(self._pool, _read_large, route.read, sent, headers)
+                else:
+                    job = route.read(sent, headers)
+                body, extra = job.render(await site.score(job.rows, job.context, large))
             elif route.show:
                 body, extra = route.show()
             status = 200
@@ -107,20 +109,6 @@ class App:
         fields = (*extra, site.version, (b"content-length", b"%d" % len(body)))
         await send({"type": "http.response.start", "status": status, "headers": fields})
         await send({"type": "http.response.body", "body": body})
-
-    async def _score(self, site: Site, read: Callable[[bytes, Headers], Job], body: bytes, headers: Headers) -> Reply:
-        small = len(body) <= _INLINE_BYTES
-        rows, context, render = read(body, headers) if small else await self._aside(_read_large, read, body, headers)
-        small = small and len(rows) <= _INLINE_ROWS
-        probability, tally = site.answer(rows, context) if small else await self._aside(site.answer, rows, context)
-        if not math.isfinite(probability.item() if probability.size == 1 else probability.sum()):
-            row = np.argwhere(~np.isfinite(probability))[0, 0] + 1
-            raise Refusal(422, f"The request, row {row}: the model has no score for these values.")
-        self._metrics.record_scores(probability, tally, site.places)
-        return render(probability)
-
-    def _aside(self, work: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
-        return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
 def _read_large(read: Callable[[bytes, Headers], Job], body: bytes, headers: Headers) -> Job:

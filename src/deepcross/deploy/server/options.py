@@ -19,6 +19,8 @@ class Options:
     name: str | None = None
     """The model's name in the Open Inference Protocol. By default the folder's."""
     precision: str = "float32"
+    batching: bool = True
+    """Score small requests that arrive together in one call."""
     max_rows: int = 10_000
     max_body_bytes: int = 8 << 20
     token: str | None = field(default=None, repr=False)

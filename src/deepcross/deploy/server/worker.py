@@ -64,12 +64,12 @@ def _serve(setup: Setup, number: int, listener: socket.socket, models: Iterator[
     def follow() -> None:
         try:
             for served, _ in models:
-                app.site = Site(served, setup.name, options, gate, metrics)
+                app.site = Site(served, setup.name, options, gate, metrics, pool)
         finally:
             server.should_exit = True
 
     with ThreadPoolExecutor(1, "deepcross-score") as pool:
-        app = App(Site(offer[0], setup.name, options, gate, metrics), options, gate, metrics, pool)
+        app = App(Site(offer[0], setup.name, options, gate, metrics, pool), options, gate, metrics, pool)
         del offer
         config = uvicorn.Config(
             app,
