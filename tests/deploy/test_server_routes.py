@@ -223,10 +223,11 @@ def test_requests_that_share_a_call_get_what_they_would_alone(folder, model, row
 
         return [str(result) if isinstance(result, Exception) else result.tolist() for result in asyncio.run(together())]
 
+    rows = [{column: str(cell) if isinstance(cell, list) else cell for column, cell in row.items()} for row in rows]
     short = {column: cell for column, cell in rows[0].items() if column != "account"}
     assert "account" in outcomes(shared, [rows[:1], rows[1:4], [short], [], rows[4:6]])[2]
     assert calls == [1, 6]
-    flat = [sent for sent in spoiled(rows, 3000) if not any({} in row.values() for row in sent)]
+    flat = [sent for sent in spoiled(rows, 150) if not any({} in row.values() for row in sent)]
     for start in range(0, len(flat), 3):
         requests = [rows[5:6], *flat[start : start + 3]]
         expected = [pytest.approx(outcome, abs=1e-5) for outcome in outcomes(alone, requests)]

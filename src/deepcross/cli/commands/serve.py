@@ -19,7 +19,7 @@ def arguments(parser: ArgumentParser) -> None:
     add("port", int, "N", "0 takes a free one")
     add("workers", int, "N", "processes, which share the tables; at most one for each core")
     add("name", str, "NAME", "the model's name in the Open Inference Protocol; otherwise the folder's")
-    add("precision", str, "NAME", "float32, or less to score faster")
+    add("precision", str, "NAME", "or bfloat16, which is faster for large networks on recent CPUs")
     parser.add_argument("--no-batching", action="store_false", dest="batching", help="score each request on its own")
     add("max_rows", int, "N", "rows in one request")
     add("max_body_bytes", int, "N", "bytes in one request")

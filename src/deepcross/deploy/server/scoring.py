@@ -16,6 +16,8 @@ from deepcross.kernels import Doubles, Longs
 # Up to this size, handing a request to a thread costs more than the other requests lose by waiting for it.
 _INLINE_ROWS = 256
 _SHARING_ROWS = 8
+_PLAIN = frozenset((str, int, type(None)))
+_PLAIN_NUMBER = _PLAIN | {float}
 
 
 class _Batch:
@@ -30,15 +32,16 @@ class _Batch:
 class Scoring:
     def __init__(self, served: Served, metrics: Metrics, pool: Executor, batching: bool) -> None:
         self._answer, self._metrics, self._pool, self._batching = served.answer, metrics, pool, batching
-        self._columns, self._places = frozenset(served.contract.roles), metrics.places(served.contract)
+        self._places, roles = metrics.places(served.contract), served.contract.roles
+        self._numbers = [column for column, role in roles.items() if role.kind == "number"]
+        self._others = [column for column, role in roles.items() if role.kind != "number"]
         self._open = _Batch()
 
     async def score(self, rows: list[Row], context: Row | None, large: bool) -> Doubles:
         if large or len(rows) > _INLINE_ROWS:
             answer = await asyncio.get_running_loop().run_in_executor(self._pool, self._answer, rows, context)
             return self._recorded(*answer)
-        # Only whole rows may share a call, since another request's columns would hide one that is absent.
-        if self._batching and not context and len(rows) <= _SHARING_ROWS and all(map(self._is_whole, rows)):
+        if self._batching and not context and len(rows) <= _SHARING_ROWS and all(map(self._can_share, rows)):
             batch, start = self._open, len(self._open.rows)
             batch.rows += rows
             batch.requests += 1
@@ -49,8 +52,13 @@ class Scoring:
                 return batch.probability[start : start + len(rows)]
         return self._recorded(*self._answer(rows, context))
 
-    def _is_whole(self, row: Row) -> bool:
-        return row.keys() >= self._columns
+    def _can_share(self, row: Row) -> bool:
+        """Other requests' rows would hide an absent column, and a column of mixed types may be respelled as text."""
+        try:
+            numbers, others = map(row.__getitem__, self._numbers), map(row.__getitem__, self._others)
+            return _PLAIN_NUMBER.issuperset(map(type, numbers)) and _PLAIN.issuperset(map(type, others))
+        except KeyError:
+            return False
 
     def _close(self, batch: _Batch) -> None:
         self._open = _Batch()
