@@ -1,3 +1,4 @@
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,7 +61,7 @@ def test_rows_from_the_same_log_show_none(model, rows):
 def test_a_changed_column_comes_first_and_alone(model, column, change):
     rows = log(1)
     first, *others = measured(model, rows.assign(**{column: change(rows[column])})).values()
-    assert (first.column, first.level) == (column, "large")
+    assert msgspec.to_builtins(first).items() >= {"column": column, "level": "large"}.items()
     assert {each.level for each in others} == {"none"}
 
 
@@ -76,3 +77,24 @@ def test_text_tags_and_later_times_show_none(ads, ads_model):
     later["time"] += pd.Timedelta(weeks=4)
     assert {each.level for each in measured(ads_model, later).values()} == {"none"}
     assert measured(ads_model, later.assign(title=later["title"].str[::-1]))["title"].level == "large"
+
+
+def test_a_number_with_few_values_is_not_taken_for_quantiles():
+    def hours(seed, rows):
+        random = np.random.default_rng(seed)
+        hour = np.minimum(random.geometric(0.15, rows), 24)
+        return pd.DataFrame({"hour": hour, "flat": random.integers(60, size=rows) ** 2, "click": hour % 2})
+
+    model = quick_train(hours(0, 3000), number=["hour", "flat"], epochs=1, batch_size=1024)
+    found = measured(model, hours(1, 3000))
+    assert (found["hour"].level, found["flat"].level) == ("unknown", "none")
+    assert measured(model, hours(1, 3000) + 20)["hour"].level == "large"
+
+
+def test_values_that_are_all_as_frequent_show_none():
+    def even(seed):
+        codes = np.random.default_rng(seed).integers(100, size=(12, 6400))
+        return pd.DataFrame({f"c{at}": ids("v", column) for at, column in enumerate(codes)} | {"click": codes[0] % 2})
+
+    model = quick_train(even(0), epochs=1, batch_size=2048, counts=False)
+    assert max(each.psi for each in measured(model, even(1)).values()) < 0.05

@@ -57,6 +57,7 @@ def test_the_figures_are_right(odd, written):
         assert (found.rows, found.auc) == (rows.sum(), pytest.approx(roc_auc_score(label[rows], probability[rows])))
         assert f"{found.auc:.4f}" in html
     assert result.intervals["auc"].span() in html
+    assert json.loads(json.dumps(result.to_dict()))["intervals"]["auc"]["value"] == result.evaluation.auc
     assert sum(metrics.rows for metrics in result.segments[DOLLARS].values()) == len(log)
     assert result.drift[0].column == SCRIPT and "has drifted since training" in html
 

@@ -96,9 +96,10 @@ def _by_counts(feature: Category | Bag, cells: pa.Array, training_rows: int) -> 
     codes = unpack(cells)[1] if isinstance(feature, Bag) else feature.codes(cells)
     if not len(codes) or not counts.any():
         return None
-    edges = np.unique(_BANDS.clip(vocabulary.floor))
     own = np.argsort(-counts, kind="stable")[:_OWN_BINS]
     own = own[np.minimum(counts[own], counts[own] / counts.sum() * len(cells)) >= _FEWEST]
+    # A band that began just below the values with their own bins would hold a sliver, chosen by luck.
+    edges = np.unique(_BANDS[2 * _BANDS <= counts[own].min(initial=2 * _BANDS[-1])].clip(vocabulary.floor))
     then, now = (np.searchsorted(edges, seen, side="right") for seen in (counts - 1, np.append(counts, 0)))
     then[own] = now[own] = len(edges) + 1 + np.arange(len(own))
     bins = len(edges) + 1 + len(own)
@@ -111,7 +112,7 @@ def _by_counts(feature: Category | Bag, cells: pa.Array, training_rows: int) -> 
     names = [
         "new values",
         *(f"values seen {low:,} to {high - 1:,} times" for low, high in pairwise(edges)),
-        f"other values seen {edges[-1]:,} times or more",
+        "other frequent values" if len(edges) > 1 else "other known values",
         *(f"{kind}{value}" if code else "missing" for code, value in zip(own, values, strict=True)),
     ]
     after = np.bincount(now[np.where(codes == ABSENT, len(counts), codes)], minlength=bins)
@@ -178,7 +179,7 @@ def _compared(column: str, before: Array, after: Array, names: list[str], traini
 
 def _judged(column: str, psi: float, unit: float, freedom: int, change: Change | None) -> Drift:
     """By chance alone, `psi / unit` is chi-squared."""
-    psi = max(psi - freedom * unit, 0.0)
+    psi = max(float(psi - freedom * unit), 0.0)
     if psi < MODERATE or psi < (10 + 5 * math.sqrt(2 * freedom)) * unit:
         return Drift(column, psi, "none", change)
     return Drift(column, psi, "large" if psi >= LARGE else "moderate", change)

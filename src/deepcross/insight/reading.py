@@ -69,7 +69,7 @@ def sample_size(model: Model, rows: int | None) -> int:
         raise InputError(f"--sample must be 4 rows or more, not {rows}.")
     floats = sum(block.size for block in model.encoder.inputs("floats"))
     cells = len(model.encoder.columns) + floats // 4 + 4 * len(model.classes)
-    return rows or max(min(_SAMPLE_ROWS, _SAMPLE_CELLS // cells), 1000)
+    return rows or max(min(_SAMPLE_ROWS, round(_SAMPLE_CELLS // cells, -3)), 1000)
 
 
 def scan(model: Model, source: Source, ledger: Ledger, size: int, seed: int, *, score: bool) -> Sample:

@@ -118,7 +118,7 @@ def report(
         )
         from deepcross.insight.page.render import render
 
-        files = [file.name for file in source.files]
+        files = [Path(str(file)).name for file in source.files]
         path.write_text(render(model, result, lines, files=files, group=group, by=by), encoding="utf-8")
     return result
 

@@ -28,6 +28,7 @@ _COLOURS = ["#2563eb", "#ea580c", "#059669", "#9333ea", "#ca8a04"]
 _INK, _MUTED, _FAINT = "#1e293b", "#64748b", "#e2e8f0"
 _GUIDE: dict[str, Any] = {"color": "#94a3b8", "linestyle": (0, (4, 3)), "linewidth": 1}
 _WIDTH = 4.6
+_TICKS = {"labelcolor": _MUTED, "major.size": 0, "major.pad": 5}
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -46,7 +47,7 @@ _STYLE = {
     "lines.linewidth": 1.8,
     "lines.markersize": 3.5,
     "legend.frameon": False,
-    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("labelcolor", _MUTED), ("major.size", 0))},
+    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in _TICKS.items()},
 }
 
 
@@ -60,7 +61,7 @@ def _figure(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Argu
         ):
             warnings.filterwarnings("ignore", "Glyph .* missing|.* does not support")  # The browser draws the glyphs.
             figure = Figure((_WIDTH, 3.2))
-            draw(figure.add_axes((0.145, 0.135, 0.815, 0.83)), *arguments, **options)
+            draw(figure.add_axes((0.145, 0.14, 0.815, 0.83)), *arguments, **options)
             figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         # Inside HTML it needs no prolog and no namespaces, and its groups' ids would repeat from figure to figure.
         inside = re.sub(r'<g id="[^"]*"', "<g", text.getvalue().partition("<svg")[2].partition(">")[2])

@@ -10,7 +10,6 @@ from deepcross import __version__
 from deepcross.analysis.markup import figure
 from deepcross.analysis.metrics import TITLES
 from deepcross.insight.drift import LARGE, MODERATE
-from deepcross.insight.importance import Z_95
 from deepcross.insight.page import plots
 from deepcross.model.model import Model
 
@@ -43,7 +42,6 @@ def render(
         group=group,
         by=by,
         titles={name: title[0].upper() + title[1:] for name, title in TITLES.items()},
-        z=Z_95,
         moderate=MODERATE,
         large=LARGE,
         version=__version__,
@@ -82,7 +80,7 @@ def _findings(report: "Report", lines: plots.Lines) -> Iterator[tuple[str, str]]
             lift = float(line.lift(np.array(0.1)))
             yield "note", f"The tenth of the rows that it scores highest holds {lift / 10:.0%} of the clicks."
     if report.explanation:
-        if clear := [c.name for c in report.explanation.columns[:3] if c.importance > Z_95 * c.standard_error]:
+        if clear := [c.name for c in report.explanation.columns[:3] if c.importance > 3 * c.standard_error]:
             yield "note", f"It relies most on {_listed(clear)}."
     if moved := [each.column for each in report.drift if each.level in ("moderate", "large")]:
         yield "warn", f"The data has drifted since training in {_listed(moved)}."
