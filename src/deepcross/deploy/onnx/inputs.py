@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deepcross.data.batch import Batch
-from deepcross.data.cells import as_text, matches, refuse, split
+from deepcross.data.cells import as_text, id_spans, matches, refuse, split
+from deepcross.data.numbers import parse_numbers
 from deepcross.data.source import Data
 from deepcross.features.base import Feature
 from deepcross.features.category import Category
 from deepcross.features.encoder import Encoder
+from deepcross.features.index import ABSENT
 from deepcross.features.number import Number, NumberAsCategory
 from deepcross.features.tags import Tags, WholeTags
 from deepcross.features.time import Calendar, Trend, read_seconds
@@ -173,6 +175,9 @@ def _raw_cells(port: Port, feature: Feature, batch: Batch) -> np.ndarray:
     else:
         assert isinstance(feature, Category)
         text = pc.utf8_trim(feature.values(batch), _CONTROLS)
+        if isinstance(feature, NumberAsCategory):
+            stray = parse_numbers(text, ".")[1] & (feature.vocabulary.find(id_spans(text)) == ABSENT)
+            text = pc.if_else(stray, "unknown", text)
     return np.asarray(text.fill_null("").to_numpy(zero_copy_only=False))
 
 

@@ -31,7 +31,7 @@ def _traced(scorer: Scorer) -> onnx.GraphProto:
     axes = {name: {0: "batch"} for name in _INPUTS}
     # The tracing exporter is deprecated, but it needs no further package and is many times faster than the other.
     # The faults that it warns of would fail the export's own check.
-    with warnings.catch_warnings(action="ignore"), torch.no_grad(), _ListedSplits():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), _Exportable():
         try:
             torch.onnx.export(
                 scorer, example, file, input_names=_INPUTS, dynamic_axes=axes, opset_version=OPSET, dynamo=False
@@ -41,10 +41,12 @@ def _traced(scorer: Scorer) -> onnx.GraphProto:
     return onnx.load_from_string(file.getvalue()).graph
 
 
-class _ListedSplits(TorchFunctionMode):
-    """Gives `split` each piece's size. The exporter would take a short last piece to be as long as the others."""
+class _Exportable(TorchFunctionMode):
+    """Respells two operations: the exporter lacks `mT`, and takes `split`'s last piece to be as long as the rest."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function == torch.Tensor.mT.__get__:  # type: ignore[attr-defined]
+            return args[0].transpose(-2, -1)
         result = function(*args, **kwargs or {})
         if function not in (torch.split, torch.Tensor.split):
             return result

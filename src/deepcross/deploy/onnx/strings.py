@@ -8,23 +8,25 @@ import numpy as np
 from deepcross.data.numbers import MISSING
 from deepcross.deploy.onnx.graph import Value, concat
 
-BLANKS = " \t\r\n"
-SPACES = BLANKS + "\u00a0\u3000"
-ANY_SPACE = r"[\x00-\x20\x{85}\pZ]"
+_BLANKS = " \t\r\n"
+_SPACES = _BLANKS + "\u00a0\u3000"
+_ANY_SPACE = r"[\x00-\x20\x{85}\pZ]"
 AS_WRITTEN = r"-?0\d+|-0|-?\d{16,}"
 """Digits that, as an id, are not the same as the double that they spell."""
 
 _END = "\uffff"  # Not a character. A suffix is found by putting this after it.
 _MOST_TRIMMED = 32
+_OTHER_SPACE = r"(?:[\t-\r\x1c-\x1f\x{85}]|[^ \PZ])"
 _CONTROL, _WHOLE = r"[\x00-\x20]", r"-?\d+\.0"
 _USUAL_NUMBER = r"|(?:0|-?[1-9]\d{0,14})(?:\.\d{1,40})?|-0\.0{0,40}[1-9]\d{0,40}"
 # Bounded, since Cast raises an error beyond the range of a double.
-_NUMBER = r"(?i)[+-]?(?:(?:\d{1,99}\.?\d{0,99}|\.\d{1,99})(?:e[+-]?0?\d\d?)?|inf|infinity)"
-_SYMBOL = rf"(?:[$€£¥%]|{ANY_SPACE})"
-_DIGIT = rf"(?:[\d,']|{_SYMBOL})"
+_NUMBER = (
+    r"(?i)[+-]?(?:(?:\d{1,200}(?:\.\d{0,200})?|\.\d{1,200})(?:e[+-]?0?\d\d?)?"
+    r"|[1-9](?:\.\d{0,200})?e[+-]?(?:[12]\d\d|30[0-7])|inf|infinity)"
+)
 _SPELLED_NUMBER = (
-    rf"(?i){_SYMBOL}*[-+\x{{2212}}]?{_SYMBOL}*"
-    rf"(?:\.?\d{_DIGIT}*(?:\.{_DIGIT}*|(?:\.\d\d\d)+{_DIGIT}*)?(?:e[-+\x{{2212}}]?\d+)?|inf|infinity){_SYMBOL}*"
+    rf"(?i).*(?:[$€£¥%\x{{2212}}]|{_OTHER_SPACE}).*"
+    r"|[+-]?\.?\d[\d,' ]*(?:\.[\d' ]*|(?:\.\d\d\d)+[\d,' ]*)?(?:e[+-]?[\d' ]+)?"
 )
 
 
@@ -89,7 +91,7 @@ def ids(cells: Value) -> list[Value]:
     """Trimmed, and 7.0 as 7."""
 
     def mend() -> list[Value]:
-        text = strip(cells, BLANKS)
+        text = strip(cells, _BLANKS)
         return [_drop_suffix(text, ".0", _WHOLE), text.matches(_at_edge(_CONTROL))]
 
     odd = cells.matches(f"{_at_edge(_CONTROL)}|{_WHOLE}")
@@ -98,10 +100,10 @@ def ids(cells: Value) -> list[Value]:
 
 def trimmed(cells: Value) -> list[Value]:
     def mend() -> list[Value]:
-        text = strip(cells, SPACES)
-        return [text, text.matches(_at_edge(ANY_SPACE))]
+        text = strip(cells, _SPACES)
+        return [text, text.matches(_at_edge(_ANY_SPACE))]
 
-    odd = cells.matches(_at_edge(ANY_SPACE))
+    odd = cells.matches(_at_edge(_ANY_SPACE))
     return cells.graph.when(odd, mend, [cells, odd])
 
 
@@ -111,7 +113,7 @@ def numbers(cells: Value) -> list[Value]:
     def mend() -> list[Value]:
         text, unread = ids(cells)
         plain = text.matches(_NUMBER)
-        stray = ~(plain | text.matches(f"{_SYMBOL}*(?:{MISSING})?{_SYMBOL}*"))
+        stray = ~(plain | text.matches(f"|{MISSING}"))
         unread |= stray & text.matches(_SPELLED_NUMBER)
         return [text.where(plain, "NaN"), text, stray, text.matches(AS_WRITTEN), unread]
 
@@ -130,17 +132,18 @@ def items(cells: Value, delimiter: str, width: int = 1) -> list[Value]:
     def unwrap() -> list[Value]:
         bare = strip(text, "[]'\" ")
         parts, counts = split(bare, ",")
-        flat, odd = trimmed(parts.reshape([-1]))
+        flat = strip(parts.reshape([-1]), _BLANKS)
+        odd = flat.matches(_at_edge(_CONTROL))
         for drop, pattern in ((_drop_prefix, "{}.*"), (_drop_suffix, f"[^{_END}]*{{}}")):
             single = drop(flat, "'", pattern.format("'"))
             flat = drop(flat, '"', pattern.format('"')).where(single.equals(flat), single)
         shape = parts.op("Shape")
         places = parts.graph.tensor(0, np.int64).op("Range", shape.op("Gather", 1), 1)
         joined, left = trimmed(join(flat.reshape(shape), places < counts.reshape([-1, 1]), delimiter))
-        left |= odd.reshape(shape).any(1) | bare.matches(_at_edge(r"""[\[\]'"]""") + f"|{_at_edge(ANY_SPACE)}")
+        left |= odd.reshape(shape).any(1) | bare.matches(_at_edge(r"""[\[\]'"]""") + f"|{_at_edge(_ANY_SPACE)}")
         return [joined.where(listed, text), listed & left]
 
     text, left = cells.graph.when(listed, unwrap, [text, listed])
     if delimiter == " ":  # The model splits at every kind of space.
-        left |= text.matches(r".*(?:[\t-\r\x1c-\x1f\x{85}]|[^ \PZ]).*")
+        left |= text.matches(f".*{_OTHER_SPACE}.*")
     return [*split(text, delimiter.strip(" "), width), unread | left]
