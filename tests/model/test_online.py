@@ -19,7 +19,9 @@ from deepcross import InputError, Model
 from deepcross.data.source import select
 from deepcross.features.category import Category
 from deepcross.features.online.encoder import OnlineEncoder
-from deepcross.model import online, replay
+from deepcross.model import online, quick, replay
+from deepcross.model.product import linear
+from deepcross.model.quick import QuickScorer
 from deepcross.nn import NETWORKS
 
 ROUNDING = 1e-5
@@ -108,7 +110,7 @@ def test_every_network_scores_odd_rows_as_in_bulk(seed):
     rows = [row for row in odd_rows(8, seed) if row["position"] != "top" != row["step"]]
     alone = [model.predict([row]).item() for row in rows]
     np.testing.assert_allclose(alone, [bulk(model, [row]).item() for row in rows], atol=ROUNDING)
-    slow = [step[0].args[0].__name__ for step in model._online._replay.steps if getattr(step[0], "func", 0)]
+    slow = [step[0].args[0].__name__ for step in QuickScorer(model.scorer).replay.steps if getattr(step[0], "func", 0)]
     assert slow == []
 
 
@@ -256,6 +258,15 @@ def test_a_new_kind_of_feature_needs_no_online_code(three_classes):
     np.testing.assert_allclose(found, bulk(three_classes, [{"user": "u3", "ad": "a1", "price": 0.5}]), atol=ROUNDING)
 
 
+@pytest.mark.parametrize(("rows", "depth", "outputs"), [(1, 1, 1), (5, 7, 16), (23, 40, 33), (215, 3, 50)])
+def test_the_product(rows, depth, outputs):
+    random = np.random.default_rng(rows)
+    x, weight, bias = (random.normal(size=s).astype(np.float32) for s in ((rows, depth), (outputs, depth), outputs))
+    layer = linear(weight, bias)
+    np.testing.assert_allclose(layer(x), x.astype(float) @ weight.T + bias, atol=ROUNDING)
+    np.testing.assert_array_equal(layer(x), np.vstack([layer(row[None]) for row in x]))
+
+
 class Own(torch.nn.Module):
     def __init__(self, work):
         super().__init__()
@@ -290,7 +301,7 @@ def test_any_module_is_replayed_rightly_or_not_at_all(work, replayed):
 
 
 def test_a_network_that_cannot_be_replayed_still_scores(model, rows, monkeypatch):
-    monkeypatch.setattr(online, "record", lambda *_: None)
+    monkeypatch.setattr(quick, "record", lambda *_: None)
     found = copy.deepcopy(model).predict(rows[:3].to_dict("records"))
     np.testing.assert_allclose(found, bulk(model, rows[:3]), atol=ROUNDING)
 

@@ -9,13 +9,16 @@ import numpy as np
 from deepcross.data.batch import Batch
 from deepcross.data.roles import Role
 from deepcross.features.base import Feature
-from deepcross.features.trigrams import trigrams
+from deepcross.features.trigrams import Trigrams, trigrams
 from deepcross.features.vector import FloatBlock
 from deepcross.features.vocabulary import fingerprints
 from deepcross.kernels import Codes, Floats, Longs, inline, kernel, mix
 
 MAX_TEXTS = 6
 _MEASURES = 10
+
+Keyed = tuple[Codes, Longs, Codes]
+"""`Trigrams`, with a key in the place of each token."""
 
 
 class Match(FloatBlock, kw_only=True):
@@ -38,10 +41,15 @@ class Match(FloatBlock, kw_only=True):
             raise ValueError(f"{self.name!r} has the wrong width")
 
     def floats(self, batch: Batch) -> Floats:
-        one, two = (
-            (cut.rows, fingerprints(*cut.tokens), cut.words) for cut in (trigrams(batch, c) for c in self.columns)
-        )
-        return np.hstack([_found_in(*one, *two[:2]), _found_in(*two, *one[:2])])
+        return agreement(keyed(trigrams(batch, self.column)), keyed(trigrams(batch, self.other)))
+
+
+def keyed(cut: Trigrams) -> Keyed:
+    return cut.rows, fingerprints(*cut.tokens), cut.words
+
+
+def agreement(one: Keyed, other: Keyed) -> Floats:
+    return np.concatenate([_found_in(*one, *other[:2]), _found_in(*other, *one[:2])], 1)
 
 
 @inline

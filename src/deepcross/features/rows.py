@@ -66,4 +66,4 @@ def join_bags(bags: list[tuple[Codes, Codes]], rows: int) -> tuple[Codes, Codes]
     for bag, (starts, ids) in enumerate(bags):
         offsets[:, bag] = starts + before
         before += len(ids)
-    return offsets, np.concatenate([np.zeros(0, np.int32), *(ids for _, ids in bags)])
+    return offsets, np.concatenate([ids for _, ids in bags], dtype=np.int32) if bags else np.zeros(0, np.int32)

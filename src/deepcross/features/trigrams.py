@@ -32,17 +32,22 @@ class Trigrams(NamedTuple):
 
 
 def trigrams(batch: Batch, column: str) -> Trigrams:
-    def parse(cells: pa.Array) -> Trigrams:
-        text = joined(plain(cells))
-        spans = raw_spans(text)
-        # The kernel lowers ASCII. Arrow's ascii_lower corrupts a slice that was cast from large strings.
-        if len(text) and not spans.data[spans.starts[0] : spans.ends[-1]].tobytes().isascii():
-            spans = raw_spans(pc.utf8_lower(pc.utf8_normalize(text, "NFKD")))
-        data, rows, starts, ends, words = _cut(*spans)
-        data.flags.writeable = False
-        return Trigrams(rows, Spans(data, starts, ends), words)
+    return batch.read_once(column, "trigrams", lambda cells: cut_texts(joined(plain(cells))))
 
-    return batch.read_once(column, "trigrams", parse)
+
+def cut_texts(text: pa.Array) -> Trigrams:
+    spans = raw_spans(text)
+    # The kernel lowers ASCII. Arrow's ascii_lower corrupts a slice that was cast from large strings.
+    if len(text) and not spans.data[spans.starts[0] : spans.ends[-1]].tobytes().isascii():
+        spans = raw_spans(pc.utf8_lower(pc.utf8_normalize(text, "NFKD")))
+    return cut_spans(spans)
+
+
+def cut_spans(spans: Spans) -> Trigrams:
+    """Of texts that are ASCII, or else normalised and in lower case."""
+    data, rows, starts, ends, words = _cut(*spans)
+    data.setflags(write=False)
+    return Trigrams(rows, Spans(data, starts, ends), words)
 
 
 @inline

@@ -43,15 +43,16 @@ class FloatBlock(Feature, kw_only=True):
         return [Input(self.name, "floats", self.width)]
 
     def encode(self, parsed: pa.Array) -> list[Any]:
-        return [self.scaled(self._matrix(parsed))]
-
-    def scaled(self, floats: Floats) -> Doubles:
-        scaled: Doubles = ((floats - self.mean) / self.spread).clip(-_FARTHEST, _FARTHEST)
-        scaled[np.isnan(scaled)] = 0
-        return scaled
+        return [standardised(self._matrix(parsed), np.array(self.mean), np.array(self.spread))]
 
     def _matrix(self, parsed: pa.Array) -> Floats:
         return np.asarray(parsed.flatten().to_numpy().reshape(-1, self.width))
+
+
+def standardised(floats: Floats, mean: Doubles, spread: Doubles) -> Doubles:
+    scaled: Doubles = np.minimum(np.maximum((floats - mean) / spread, -_FARTHEST), _FARTHEST)
+    scaled[np.isnan(scaled)] = 0
+    return scaled
 
 
 class Vector(FloatBlock, kw_only=True):

@@ -1,7 +1,7 @@
 """Scoring a request: rows as dicts, and a context that they share."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from operator import itemgetter
@@ -21,12 +21,13 @@ from deepcross.features.online.encoder import OnlineEncoder
 from deepcross.features.online.packed import NOT_PLAIN
 from deepcross.features.rows import Rows
 from deepcross.kernels import Floats, Longs
-from deepcross.model.replay import Replay, record
+from deepcross.model.quick import QuickScorer
 from deepcross.model.scorer import Scorer
 
 Row = Mapping[str, Any]
 _SLICE = 512
 _SMALL = 128
+_MANY = 16
 _KEPT_LAYOUTS = 32
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLAIN_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.float64(), pa.bool_(), pa.null()}
@@ -76,17 +77,10 @@ class Online:
         rows, tally = self._encoder.encode(columns, size, general)
         return self._network(rows), tally
 
-    def _network(self, rows: Rows) -> Floats:
-        scorer = self._scorer
-        if scorer.bfloat16 or scorer.device.type != "cpu" or self._replay is None:
-            return scorer.logits(rows)
-        gathered = np.empty((rows.size, scorer.gathered_width), np.float32)
-        scorer.gather_into(rows, gathered)
-        return self._replay(gathered, rows.positions)
-
     @cached_property
-    def _replay(self) -> Replay | None:
-        return record(self._scorer, [self._scorer.gathered_width, self._scorer.numbers])
+    def _network(self) -> Callable[[Rows], Floats]:
+        scorer = self._scorer
+        return scorer.logits if scorer.bfloat16 or scorer.device.type != "cpu" else QuickScorer(scorer).logits
 
     def _by_column(self, rows: Sequence[Row], context: Row) -> dict[str, Sequence[Any]]:
         if set(map(type, rows)) != {dict}:
@@ -173,4 +167,7 @@ def _as_dict(row: Any, name: str) -> dict[str, Any]:
 def _transposed(rows: Sequence[Row], layout: _Layout) -> dict[str, Sequence[Any]]:
     if len(layout.keys) < 2:
         return {column: [row[key] for row in rows] for column, key in zip(layout.own, layout.keys, strict=True)}
-    return dict(zip(layout.own, zip(*map(itemgetter(*layout.keys), rows), strict=True), strict=True))
+    keys: Iterable[str] = layout.keys
+    if len(rows) > _MANY:  # Rows mostly share their keys, and a dict finds the same object sooner than an equal one.
+        keys = map(dict(zip(rows[0], rows[0], strict=True)).__getitem__, keys)
+    return dict(zip(layout.own, zip(*map(itemgetter(*keys), rows), strict=True), strict=True))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from deepcross.kernels import Floats
@@ -113,7 +113,7 @@ def _in_torch(function: Any, kwargs: dict[str, Any], *args: Any) -> Any:
     return _each(result, Tensor, lambda tensor: tensor.detach().numpy())
 
 
-def record(module: nn.Module, widths: Sequence[int]) -> Replay | None:
+def record(module: Callable[..., Tensor], widths: Sequence[int]) -> Replay | None:
     """The replay of a module in `eval` mode with inputs `[n, width]`, or None if it does not give the same results."""
     random = np.random.default_rng(0)
 

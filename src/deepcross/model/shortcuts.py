@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from deepcross.kernels import Floats, kernel
+from deepcross.model.product import linear
 
 Step = tuple[Callable[..., Any], Sequence[Any]]
 """A function on arrays, and its arguments: tensors of the call, or constants."""
 
 _ZERO, _HALF = np.array(0, np.float32), np.array(0.5, np.float32)
-_TILE = 64
 
 
 def shortcut(name: str, args: Sequence[Any], kwargs: dict[str, Any], fixed: bool) -> Step | None:
@@ -30,52 +30,11 @@ def shortcut(name: str, args: Sequence[Any], kwargs: dict[str, Any], fixed: bool
         return None
 
 
-@kernel
-def _product(x: Floats, weight: Floats, bias: Floats) -> Floats:
-    """`x weight' + bias`, in blocks of four rows by four outputs that stay in registers. `weight` is padded to fit."""
-    rows, outputs = len(x), len(bias)
-    out = np.empty((rows, outputs), np.float32)
-    zero = np.float32(0)
-    for tile in range(0, rows, _TILE):
-        stop = min(tile + _TILE, rows)
-        blocked = stop - (stop - tile) % 4
-        for j in range(0, outputs, 4):
-            kept = min(outputs - j, 4)
-            for i in range(tile, blocked, 4):
-                a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = zero
-                for k in range(x.shape[1]):
-                    w0, w1, w2, w3 = weight[j, k], weight[j + 1, k], weight[j + 2, k], weight[j + 3, k]
-                    a, b, c, d = x[i, k], x[i + 1, k], x[i + 2, k], x[i + 3, k]
-                    a0, a1, a2, a3 = a0 + a * w0, a1 + a * w1, a2 + a * w2, a3 + a * w3
-                    b0, b1, b2, b3 = b0 + b * w0, b1 + b * w1, b2 + b * w2, b3 + b * w3
-                    c0, c1, c2, c3 = c0 + c * w0, c1 + c * w1, c2 + c * w2, c3 + c * w3
-                    d0, d1, d2, d3 = d0 + d * w0, d1 + d * w1, d2 + d * w2, d3 + d * w3
-                sums = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3, d0, d1, d2, d3)
-                for row in range(4):
-                    for column in range(kept):
-                        out[i + row, j + column] = sums[4 * row + column] + bias[j + column]
-            for i in range(blocked, stop):
-                a0 = a1 = a2 = a3 = zero
-                for k in range(x.shape[1]):
-                    a = x[i, k]
-                    a0, a1 = a0 + a * weight[j, k], a1 + a * weight[j + 1, k]
-                    a2, a3 = a2 + a * weight[j + 2, k], a3 + a * weight[j + 3, k]
-                for column in range(kept):
-                    out[i, j + column] = (a0, a1, a2, a3)[column] + bias[j + column]
-    return out
-
-
-def _checked_product(x: Floats, weight: Floats, bias: Floats) -> Floats:
-    if x.shape[1] != weight.shape[1]:
-        raise ValueError(f"{x.shape[1]} inputs do not fit weights of shape {weight.shape}")
-    return _product(np.ascontiguousarray(x), weight, bias)
-
-
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Step | None:
-    if x.ndim != 2 or weight.ndim != 2:
+    if x.ndim != 2 or weight.ndim != 2 or weight.dtype != torch.float32:
         return None
-    padded = F.pad(weight, (0, 0, 0, -len(weight) % 4)).contiguous()
-    return _checked_product, (x, padded, weight.new_zeros(len(weight)) + (0 if bias is None else bias))
+    shift = weight.new_zeros(len(weight)) if bias is None else bias
+    return linear(weight.detach().numpy(), shift.detach().numpy()), (x,)
 
 
 def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Step | None:
@@ -83,23 +42,28 @@ def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> St
         return None
     weight = options.get("weight")
     scale = 1 / (variance + options.get("eps", 1e-5)).sqrt() * (1 if weight is None else weight)
-    return _scale_and_shift, (x, scale, F.batch_norm(torch.zeros_like(x), mean, variance, **options)[0])
+    return _scaled, (x, scale, F.batch_norm(torch.zeros_like(x), mean, variance, **options)[0])
+
+
+def _scaled(x: Floats, scale: Floats, shift: Floats) -> Floats:
+    out = np.array(x, order="C")
+    _scale_and_shift(out, scale, shift)
+    return out
 
 
 @kernel
-def _scale_and_shift(x: Floats, scale: Floats, shift: Floats) -> Floats:
-    out = np.empty(x.shape, np.float32)
+def _scale_and_shift(x: Floats, scale: Floats, shift: Floats) -> None:
+    """With one rounding, as in torch."""
     for row in range(len(x)):
         for k in range(min(x.shape[1], len(scale))):
-            out[row, k] = x[row, k] * scale[k] + shift[k]
-    return out
+            x[row, k] = x[row, k] * scale[k] + shift[k]
 
 
 def _layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Step | None:
     def normalise(x: Floats, weight: Floats, bias: Floats) -> Floats:
         centred = x - x.sum(1, keepdims=True) / x.shape[1]
         variance = (centred * centred).sum(1, keepdims=True) / x.shape[1]
-        return _scale_and_shift(centred / np.sqrt(variance + eps), weight, bias)
+        return _scaled(centred / np.sqrt(variance + eps), weight, bias)
 
     usual = x.ndim == 2 and len(shape) == 1 and weight is not None and bias is not None
     return (normalise, (x, weight, bias)) if usual else None
@@ -133,10 +97,6 @@ def _softmax(x: Floats, axis: int) -> Floats:
     return np.asarray(powers / powers.sum(axis, keepdims=True))
 
 
-def _clamp(x: Floats, low: Any, high: Any) -> Floats:
-    return np.minimum(np.maximum(x, low, out=x), high, out=x)
-
-
 def _arithmetic(function: np.ufunc, in_place: bool = False) -> Callable[..., Step]:
     return lambda x, y: (function, (x, y, x) if in_place else (x, y))
 
@@ -165,17 +125,13 @@ _FIXED: dict[str, Callable[..., Step | None]] = {
     "tanh_": lambda x: (np.tanh, (x, x)),
     "sigmoid_": lambda x: (_sigmoid, (x, x)),
     "softmax": lambda x, dim: (_softmax, (x, dim)),
-    "clamp_": lambda x, low, high: (_clamp, (x, np.array(low, np.float32), np.array(high, np.float32))),
     "sum": lambda x, dim, keepdim=False: (np.add.reduce, (x, dim, None, None, keepdim)),
     "cat": lambda tensors, dim=0: (np.concatenate, (tensors, dim)),
     "split": _split,
     "split_with_sizes": _split,
     "chunk": lambda x, chunks, dim=0: _split(x, -(-x.shape[dim] // chunks), dim),
     "__getitem__": lambda x, index: (getitem, (x, index)),
-    "T": lambda x: (np.ndarray.transpose, (x,)),
     "transpose": lambda x, one, other: (np.ndarray.swapaxes, (x, one, other)),
-    "contiguous": lambda x: (np.ascontiguousarray, (x,)),
-    "unsqueeze": lambda x, dim: (getitem, (x, (*(slice(None),) * (dim % (x.ndim + 1)), None))),
     "flatten": lambda x, *dims: _reshape(x, x.flatten(*dims).shape),
     "unflatten": lambda x, dim, sizes: _reshape(x, x.unflatten(dim, sizes).shape),
 }

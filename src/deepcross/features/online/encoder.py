@@ -14,13 +14,12 @@ from deepcross.features.match import Match
 from deepcross.features.number import Number, NumberAsCategory
 from deepcross.features.online import fused, packed
 from deepcross.features.online.fused import MISSING, NOWHERE, UNKNOWN, VALUES
-from deepcross.features.online.plain import ODD, Cells
+from deepcross.features.online.plain import ODD, Cells, repeated
 from deepcross.features.rows import Rows, join_bags
 from deepcross.features.tags import Bag, Tags, WholeTags
 from deepcross.features.text import Text
 from deepcross.features.time import Calendar, Trend
-from deepcross.features.vector import FloatBlock, Vector
-from deepcross.features.vocabulary import fingerprints
+from deepcross.features.vector import FloatBlock, Vector, standardised
 from deepcross.kernels import Addresses, Codes, Longs
 
 Reader = Callable[[Cells, Any], Any]
@@ -60,6 +59,7 @@ class OnlineEncoder:
         self._watchers = {f.column: f for f in encoder.features if type(f) is NumberAsCategory and not f.embedded}
         self._row = {feature.name: at for at, feature in enumerate(self._packed + self._others)}
         self._keys = keys
+        self._scales = {f.name: (np.array(f.mean), np.array(f.spread)) for f in used if isinstance(f, FloatBlock)}
 
         self._widths = dict.fromkeys(("id", "bag", "piecewise", "floats"), 0)
         self._places: dict[str, list[tuple[str, int]]] = {feature.name: [] for feature in used}
@@ -120,8 +120,7 @@ class OnlineEncoder:
         ids = np.empty((size, self._widths["id"]), np.int32)
         positions = np.empty((size, self._widths["piecewise"]), np.float32)
         floats = np.empty((size, self._widths["floats"]), np.float32)
-        keys = fingerprints(*spans)
-        fused.encode_categories(self._categories, self._vocabularies.table, keys, *spans, first, odd, codes, ids, tally)
+        fused.encode_categories(self._categories, self._vocabularies.table, *spans, first, odd, codes, ids, tally)
         fused.encode_numbers(self._numbers, self._recipes.table, numbers, codes, positions, floats, tally)
         bags, matrices = [], {"id": ids, "piecewise": positions, "floats": floats}
         for feature in self._others:
@@ -157,11 +156,9 @@ class OnlineEncoder:
         if read is not None and isinstance(feature, FloatBlock):
             if type(feature) is Vector:
                 tally[MISSING] = np.count_nonzero(np.isnan(read).all(1)) * (size // len(read))
-            return [feature.scaled(read)]
+            return [standardised(read, *self._scales[feature.name])]
         if read is not None and isinstance(feature, Bag):
-            offsets, found = read[0], feature.vocabulary.find(read[1])
-            if len(offsets) <= size:
-                offsets, found = np.arange(size + 1, dtype=np.int32) * len(found), np.tile(found, size)
+            offsets, found = repeated(read[0], feature.vocabulary.find(read[1]), size)
             empty = size - np.count_nonzero(offsets[1:] != offsets[:-1])
             tally[:] = len(found) + empty, np.count_nonzero(found == ABSENT), empty
             return [(offsets, feature.vocabulary.rows.take(found))]

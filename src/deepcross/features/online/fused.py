@@ -8,7 +8,7 @@ import numpy as np
 from deepcross.features.counts import count_features, pair_keys
 from deepcross.features.index import ABSENT, number_keys
 from deepcross.features.number import scale_numbers
-from deepcross.features.vocabulary import bucket_codes, text_codes
+from deepcross.features.vocabulary import bucket_codes, fingerprints, text_codes
 from deepcross.kernels import Bytes, Codes, Doubles, Floats, Longs, Mask, array_at, kernel
 
 VALUES, UNKNOWN, MISSING = range(3)
@@ -17,10 +17,11 @@ NOWHERE = -1
 
 @kernel
 def encode_categories(
-    plan: Longs, arrays: Longs, keys: Longs, data: Bytes, starts: Longs, ends: Longs, first: Longs, odd: Mask,
+    plan: Longs, arrays: Longs, data: Bytes, starts: Longs, ends: Longs, first: Longs, odd: Mask,
     codes: Codes, ids: Codes, tally: Longs,
 ) -> None:  # fmt: skip
     """`plan` holds each one's column of `ids` and its buckets. The codes of the `odd` ones are in place already."""
+    keys = fingerprints(data, starts, ends)
     for feature in range(len(plan)):
         place, buckets, own = plan[feature, 0], plan[feature, 1], arrays[feature]
         low, high = first[feature], first[feature + 1]
@@ -33,13 +34,13 @@ def encode_categories(
                 array_at(own, 0, np.int32), array_at(own, 1, np.int64), array_at(own, 2, np.uint8),
                 array_at(own, 3, np.int64), low, keys[low:high], data, starts[low:high], ends[low:high], high < low,
             )[0]  # fmt: skip
-        rows = array_at(own, 4, np.int32)
+        rows, unknown, missing = array_at(own, 4, np.int32), 0, 0
         for row in range(len(ids)):
             code = codes[feature, row] = found[min(row, len(found) - 1)]
-            tally[UNKNOWN, feature] += code == ABSENT
-            tally[MISSING, feature] += code == 0
+            unknown, missing = unknown + (code == ABSENT), missing + (code == 0)
             if place != NOWHERE:
                 ids[row, place] = rows[code]
+        tally[UNKNOWN, feature], tally[MISSING, feature] = unknown, missing
 
 
 @kernel

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
-from deepcross.data.cells import Spans, id_spans
-from deepcross.kernels import Bytes, Codes, Doubles, Longs, Mask, exact_kernel, inline
+from deepcross.data.cells import Spans, _trim_ids
+from deepcross.kernels import Bytes, Doubles, Longs, Mask, exact_kernel, inline
 
 # How a column is read: as `Category`, `NumberAsCategory` or `Number` would.
 ID, NUMBER_ID, NUMBER = range(3)
@@ -55,9 +54,15 @@ def read_columns(columns: Sequence[Sequence[Any]], forms: Longs, rows: int) -> P
     except (OverflowError, ValueError, RecursionError):
         parts = list(map(_encode_any, columns))
     places = np.fromiter(accumulate(map(len, parts), initial=0), np.int64, len(parts))
-    text, offsets, first, numbers, odd = _read(np.frombuffer(b"".join(parts), np.uint8), places, forms, rows)
-    ids = pa.StringArray.from_buffers(first[-1], pa.py_buffer(offsets), pa.py_buffer(text))
-    return Packed(id_spans(ids), first, numbers, odd)
+    message, count = np.frombuffer(b"".join(parts), np.uint8), len(parts)
+    text = np.empty(5 * len(message) + 1, np.uint8)  # The longest for its size is "false".
+    starts, ends = np.zeros(count * rows + 1, np.int64), np.zeros(count * rows, np.int64)
+    first, numbers, odd = np.zeros(count + 1, np.int64), np.empty((count, rows)), np.empty(count, np.bool_)
+    ids = _read(message, places, forms, text, starts, ends, first, numbers, odd)
+    text.setflags(write=False)
+    spans = Spans(text, starts[:ids], ends[:ids])
+    _trim_ids(*spans)
+    return Packed(spans, first, numbers, odd)
 
 
 @inline
@@ -117,11 +122,12 @@ def _write(text: Bytes, size: Any, negative: Any, digits: Any, decimals: Any) ->
 
 
 @exact_kernel
-def _read(message: Bytes, places: Longs, forms: Longs, rows: int) -> tuple[Bytes, Codes, Longs, Doubles, Mask]:
-    text = np.empty(5 * len(message) + 1, np.uint8)  # The longest for its size is "false".
-    offsets, first = np.empty(len(forms) * rows + 1, np.int32), np.empty(len(forms) + 1, np.int64)
-    numbers, odd = np.empty((len(forms), rows)), np.empty(len(forms), np.bool_)
-    size = ids = offsets[0] = first[0] = 0
+def _read(
+    message: Bytes, places: Longs, forms: Longs,
+    text: Bytes, starts: Longs, ends: Longs, first: Longs, numbers: Doubles, odd: Mask,
+) -> int:  # fmt: skip
+    """Fill the parts of `Packed`, and return the number of spans."""
+    size = ids = 0
     for column in range(len(forms)):
         at, form, plain = places[column], forms[column], True
         header = 0 if message[at] < 0xA0 else 2 if message[at] == 0xDC else 4
@@ -163,15 +169,15 @@ def _read(message: Bytes, places: Longs, forms: Longs, rows: int) -> tuple[Bytes
                 digits, decimals = _fraction(value)
                 negative, plain = value < 0, decimals >= 0
             if not plain:
-                size = offsets[ids]
+                size = starts[ids]
                 break
             numbers[column, row] = value
             if form != NUMBER:
                 if decimals >= 0:
                     size = _write(text, size, negative, digits, decimals)
+                ends[ids] = starts[ids + 1] = size
                 ids += 1
-                offsets[ids] = size
-        for row in range(count, rows):
+        for row in range(count, numbers.shape[1]):
             numbers[column, row] = numbers[column, 0]
         odd[column], first[column + 1] = not plain, ids
-    return text, offsets, first, numbers, odd
+    return ids

@@ -2,22 +2,22 @@
 
 import re
 from array import array
-from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Mapping, Sequence, Sized
+from datetime import UTC, datetime
 from itertools import accumulate, chain
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
-from deepcross.data.batch import Batch
-from deepcross.data.cells import Spans, id_spans
+from deepcross.data.cells import Spans, _trim_ids, raw_spans
 from deepcross.data.times import _from_digits
-from deepcross.features.match import Match
+from deepcross.features.match import Keyed, Match, agreement, keyed
 from deepcross.features.online.packed import LONGEST
 from deepcross.features.tags import Tags, WholeTags
 from deepcross.features.text import Text
 from deepcross.features.time import Calendar, Trend, calendar_parts
+from deepcross.features.trigrams import Trigrams, cut_spans, cut_texts
 from deepcross.features.vector import Vector
 from deepcross.kernels import Codes, Doubles, Floats
 
@@ -25,10 +25,11 @@ ODD = (ValueError, TypeError, OverflowError)
 Result = TypeVar("Result")
 
 _MOST_TAGS = 256
+_BEFORE_ALL = -1e12
 _ISO = re.compile(r"[1-9]\d{3}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII)
 _DIGITS = re.compile(r"\d{1,19}", re.ASCII)
 _FLOATS = re.compile(r"[-+.\deE,;| ]*", re.ASCII)
-_EPOCH, _SECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(seconds=1)
+_EPOCH, _LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 
 
 class Cells:
@@ -40,7 +41,7 @@ class Cells:
 
     def calendar(self, feature: Calendar) -> list[int | None]:
         seconds = self._seconds(feature)
-        parts = self._once(feature.column, "calendar", lambda _: calendar_parts(np.fmax(seconds, -1e12)))
+        parts = self._once(feature.column, "calendar", lambda _: calendar_parts(np.fmax(seconds, _BEFORE_ALL)))
         values = zip(parts[feature.part].tolist(), seconds.tolist(), strict=True)
         return [value if second == second else None for value, second in values]
 
@@ -52,14 +53,18 @@ class Cells:
 
     def tags(self, feature: Tags) -> tuple[Codes, Spans]:
         lists = self._tags(feature)
-        offsets = np.fromiter(accumulate(map(len, lists), initial=0), np.int32, len(lists) + 1)
-        return offsets, id_spans(pa.array(list(chain.from_iterable(lists)), pa.string()))
+        items = list(chain.from_iterable(lists))
+        spans = _spans(items) or raw_spans(pa.array(items, pa.string()))
+        _trim_ids(*spans)
+        return _offsets(lists, np.int32), spans
 
     def text(self, feature: Text) -> tuple[Codes, Spans]:
-        return feature.tokens(self._texts(feature.columns))
+        return self._trigrams(feature.column)[:2]
 
     def match(self, feature: Match) -> Floats:
-        return feature.floats(self._texts(feature.columns))
+        one, other = self._keyed(feature.column), self._keyed(feature.other)
+        rows = max(len(one[0]), len(other[0])) - 1
+        return agreement(_for_each_row(one, rows), _for_each_row(other, rows))
 
     def vector(self, feature: Vector) -> Floats:
         values = array("f")
@@ -80,18 +85,11 @@ class Cells:
     def _tags(self, feature: Tags | WholeTags) -> list[list[str]]:
         return self._once(feature.column, "tags", lambda cells: [_tags(cell, feature.delimiter) for cell in cells])
 
-    def _texts(self, columns: list[str]) -> Batch:
-        """One batch for all the texts of one length, so that each is cut once."""
-        rows = max(len(self._columns[column]) for column in columns)
-        if ("", rows) not in self._read:
-            self._read["", rows] = Batch({}, "", np.arange(rows))
-        batch: Batch = self._read["", rows]
-        for column in columns:
-            if column not in batch.columns:
-                cells = ["" if type(cell) is not str and _is_blank(cell) else cell for cell in self._columns[column]]
-                _require(max(map(str.__len__, cells)) <= LONGEST)
-                batch.columns[column] = pa.array(cells * (rows // len(cells)), pa.string())
-        return batch
+    def _trigrams(self, column: str) -> Trigrams:
+        return self._once(column, "trigrams", _trigrams)
+
+    def _keyed(self, column: str) -> Keyed:
+        return self._once(column, "keys", lambda _: keyed(self._trigrams(column)))
 
     def _once(self, column: str, purpose: str, read: Callable[[Sequence[Any]], Result]) -> Result:
         if (column, purpose) not in self._read:
@@ -108,15 +106,47 @@ def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell) or (isinstance(cell, float) and cell != cell)
 
 
+def _offsets(parts: Sequence[Sized], dtype: type) -> Any:
+    return np.fromiter(accumulate(map(len, parts), initial=0), dtype, len(parts) + 1)
+
+
+def _spans(texts: Sequence[str]) -> Spans | None:
+    """If they are ASCII, where a character is a byte."""
+    if not (whole := "".join(texts)).isascii():
+        return None
+    offsets = _offsets(texts, np.int64)
+    return Spans(np.frombuffer(whole.encode(), np.uint8), offsets[:-1], offsets[1:].copy())
+
+
+def repeated(offsets: Codes, items: Any, rows: int) -> tuple[Codes, Any]:
+    """The offsets and items of `rows` rows, given those of all of them or of one."""
+    if len(offsets) > rows:
+        return offsets, items
+    return np.arange(rows + 1, dtype=np.int32) * len(items), np.tile(items, rows)
+
+
+def _for_each_row(text: Keyed, rows: int) -> Keyed:
+    offsets, keys, words = text
+    return *repeated(offsets, keys, rows), repeated(offsets, words, rows)[1]
+
+
+def _trigrams(cells: Sequence[Any]) -> Trigrams:
+    texts = [cell if type(cell) is str or not _is_blank(cell) else "" for cell in cells]
+    _require(max(map(str.__len__, texts)) <= LONGEST)
+    return cut_spans(spans) if (spans := _spans(texts)) else cut_texts(pa.array(texts, pa.string()))
+
+
 def _seconds(cells: Sequence[Any], packed: str | None) -> Doubles:
-    seconds, digits = np.full(len(cells), np.nan), {}
+    seconds, digits = np.empty(len(cells)), {}
     for row, cell in enumerate(cells):
-        if isinstance(cell, str) and _ISO.fullmatch(cell):
+        if type(cell) is str and _ISO.fullmatch(cell):
             cell = datetime.fromisoformat(cell)
         if isinstance(cell, datetime) and cell == cell:
-            epoch = _EPOCH if cell.tzinfo else _EPOCH.replace(tzinfo=None)
-            seconds[row] = (cell - epoch) // _SECOND
-        elif not _is_blank(cell):
+            since = cell - (_EPOCH if cell.tzinfo else _LOCAL_EPOCH)
+            seconds[row] = since.days * 86_400 + since.seconds
+        elif _is_blank(cell):
+            seconds[row] = np.nan
+        else:
             _require(bool(_DIGITS.fullmatch(str(cell).removesuffix(".0"))))
             digits[row] = float(cell)
     if digits:
@@ -126,11 +156,11 @@ def _seconds(cells: Sequence[Any], packed: str | None) -> Doubles:
 
 
 def _tags(cell: Any, delimiter: str) -> list[str]:
-    if isinstance(cell, list | tuple | np.ndarray):
+    if type(cell) is not str and isinstance(cell, list | tuple | np.ndarray):
         items = [str(item) if type(item) is int or isinstance(item, np.integer) else item for item in cell]
         text = "".join(items)
     else:
-        text = "" if _is_blank(cell) else str(cell) if type(cell) is int else cell
+        text = str(cell) if type(cell) in (str, int) else "" if _is_blank(cell) else cell
         items = str.split(text, delimiter)
     # A space is the only printable character that any way of trimming removes.
     _require(text.isprintable() and "[" not in text and len(text) <= LONGEST and len(items) <= _MOST_TAGS)
