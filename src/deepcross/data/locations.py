@@ -86,7 +86,10 @@ def same_file(one: File, other: File) -> bool:
 
 
 def shown(part: str | os.PathLike[str]) -> str:
-    return str(STANDARD_INPUT) if part == "-" else redacted(str(part))
+    """A name for messages, without a URI's credentials or options."""
+    if uri := _URI.fullmatch(str(part)):
+        return redacted(f"{uri['scheme']}://{uri['host']}{uri['path']}")
+    return str(STANDARD_INPUT if part == "-" else part)
 
 
 def expand(part: str | os.PathLike[str]) -> Listing:

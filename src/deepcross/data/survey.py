@@ -45,7 +45,7 @@ class Survey:
 
 
 def survey(data: Data, settings: Settings) -> Survey:
-    return _survey(_source(data, settings), settings, {}, scan=False)
+    return _survey(_source(data, settings), settings, {}, repeat=False)
 
 
 def surveyed(data: Data, settings: Settings, read: Callable[[Survey], Result], may_repeat: bool = True) -> Result:
@@ -86,7 +86,7 @@ def _source(data: Data, settings: Settings) -> Source:
     return Source(data, settings.reading, [*_targets(settings).values(), *_given(settings)])
 
 
-def _survey(source: Source, settings: Settings, revised: Mapping[str, Role], scan: bool) -> Survey:
+def _survey(source: Source, settings: Settings, revised: Mapping[str, Role], repeat: bool) -> Survey:
     batches, given = iter(source), _given(settings)
     header = next((batch for batch in batches if batch.columns or not batch.partial), None)
     if header is None:
@@ -103,7 +103,7 @@ def _survey(source: Source, settings: Settings, revised: Mapping[str, Role], sca
     # What is ignored is never selected, so it may be doubled, or missing from some files.
     ignored = {match_name(name, every, header.origin) for name in settings.roles.ignore} - reserved.keys()
     names = [name for name in every if name not in ignored and (not is_unnamed(name) or name in (*given, *reserved))]
-    rest = select(no_new_columns(chain([header], batches), [*every, *revised], header.origin, scan), names)
+    rest = select(no_new_columns(chain([header], batches), [*every, *revised], header.origin, repeat), names)
     sample, rest, whole = _sample(rest, len(names))
 
     def infer() -> list[Role]:
@@ -121,7 +121,7 @@ def _survey(source: Source, settings: Settings, revised: Mapping[str, Role], sca
     if settings.target.positive is not None:
         roles[every.index(labels.column)].reason += f"; {settings.target.positive!r} is a click"
     if not whole:
-        rest = watched(rest, [role for role in roles if role.column not in revised], sample)
+        rest = watched(rest, [role for role in roles if role.column not in revised], sample, repeat)
     return Survey(source, roles, labels, sample, rest)
 
 

@@ -1,5 +1,6 @@
 """Watch the rows after the sample for a column that turns out to be of another kind."""
 
+import logging
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, pairwise
 
@@ -14,6 +15,8 @@ from deepcross.data.numbers import MISSING
 from deepcross.data.roles import WHOLE_NUMBERS, Role, infer_role
 from deepcross.errors import InputError
 from deepcross.kernels import Mask
+
+log = logging.getLogger(__name__)
 
 _EVIDENCE = 2000
 _FEW = 20
@@ -30,7 +33,7 @@ class Revision(InputError):
         name, kind = roles[0].column, roles[0].kind
         super().__init__(
             f"{self.finding}, and this run cannot read its data again. "
-            f"Give {f'--{kind} {name} or ' * (kind != 'ignore')}--ignore {name}, or train from files in one process."
+            f"Give --{kind} {name}, or train from files in one process."
         )
 
 
@@ -50,7 +53,6 @@ class _Watch:
             new = Role(old.column, "category", "ids")
         if all(getattr(old, key) == getattr(new, key) for key in ("kind", "repeats", "delimiter", "packed", "width")):
             return None
-        new.reason += "" if old.reason == "given" else ", after the first rows"
         return new
 
 
@@ -128,26 +130,28 @@ def _watch(role: Role, sample: Sequence[Batch]) -> _Watch | None:
     return _Drifting(role, start) if role.kind == "category" or role.reason == WHOLE_NUMBERS else None
 
 
-def watched(batches: Iterator[Batch], roles: Sequence[Role], sample: Sequence[Batch]) -> Iterator[Batch]:
+def watched(batches: Iterator[Batch], roles: Sequence[Role], sample: Sequence[Batch], repeat: bool) -> Iterator[Batch]:
     """The batches that follow the sample, until they show one of these roles to be wrong."""
-    watches = [watch for role in roles if (watch := _watch(role, sample))]
-
-    def rows() -> Iterator[Batch]:
-        nonlocal watches
-        for batch, following in pairwise(chain(batches, [None])):
-            assert batch is not None
-            if changed := [(watch, role) for watch in watches if (role := watch.look(batch, following))]:
-                watch, role = changed[0]
-                cause = f"the first rows made it {watch.role.kind}, but it holds {role.reason.partition(', after')[0]}"
-                raise Revision(watch.place, cause, [role for _, role in changed])
-            watches = [watch for watch in watches if not watch.settled]
-            yield batch
-
-    return rows()
+    return _looking(batches, [watch for role in roles if (watch := _watch(role, sample))], repeat)
 
 
-def no_new_columns(batches: Iterator[Batch], names: Collection[str], first: str, scan: bool) -> Iterator[Batch]:
-    """Part files must agree, but a key of JSON may turn up anywhere. With `scan`, all such keys are found at once."""
+def _looking(batches: Iterator[Batch], watches: list[_Watch], repeat: bool) -> Iterator[Batch]:
+    for batch, following in pairwise(chain(batches, [None])):
+        assert batch is not None
+        changed = [(watch, role) for watch in watches if (role := watch.look(batch, following))]
+        for watch, role in changed:
+            if repeat or not role.kind == watch.role.kind == "number":
+                cause = f"the cells from here on are unlike the first, which made it {watch.role.kind}"
+                raise Revision(watch.place, cause, [role, *(other for _, other in changed if other is not role)])
+            # It is still read as the number that it is, which is no cause to stop.
+            log.warning("%s: its numbers start to repeat. If they are ids, give --category.", watch.place)
+            watch.settled = True
+        watches = [watch for watch in watches if not watch.settled]
+        yield batch
+
+
+def no_new_columns(batches: Iterator[Batch], names: Collection[str], first: str, repeat: bool) -> Iterator[Batch]:
+    """Part files must agree, but a key of JSON may turn up anywhere. To `repeat` only once, it finds them all."""
     known, place, spelling = set(map(fold_name, names)), "", Spelling()
     late: dict[str, list[pa.Array]] = {}
     for batch in batches:
@@ -163,7 +167,7 @@ def no_new_columns(batches: Iterator[Batch], names: Collection[str], first: str,
                 spelling = batch.spelling
         if not late:
             yield batch
-        elif not scan:
+        elif not repeat:
             break
     if late:
         roles = [infer_role(name, [pa.nulls(1), *parts], spelling) for name, parts in late.items()]
