@@ -36,13 +36,21 @@ class Ledger(Tally):
         if labels.outputs > 1 and negative_rate < 1:
             raise InputError("--negative-rate needs a label with two classes.")
         super().__init__(labels, negative_rate, group, by)
+        self._grown = {name: bytearray() for name in self._parts}
+
+    def add(self, batch: Batch, probability: Doubles, unknown: dict[str, tuple[int, int]]) -> None:
+        """Each array grows in one block. Joining many small ones would leave their memory with the process."""
+        super().add(batch, probability, unknown)
+        for name, parts in self._parts.items():
+            self._grown[name] += parts[-1].tobytes()
+            parts[:] = [parts[-1][:0]]  # For its type and shape.
 
     def arrays(self, origin: str) -> dict[str, Array]:
         """`probability`, `label` and `weight`, and the codes of `group` and `by` if they were given."""
         if not self._parts["label"]:
             raise InputError(f"{origin} has no rows to evaluate.")
-        for parts in self._parts.values():
-            parts[:] = [np.concatenate(parts)]
+        for name, parts in self._parts.items():
+            parts[0] = np.frombuffer(self._grown.pop(name), parts[0].dtype).reshape(-1, *parts[0].shape[1:])
         whole = {name: parts[0] for name, parts in self._parts.items()}
         if not whole["weight"].any():
             raise InputError(f"Every row of {origin} has a weight of 0. Check the weights.")

@@ -159,7 +159,7 @@ def importance(axes: Axes, explanation: Explanation) -> None:
     )
     axes.set_yticks(range(len(columns)), names)
     axes.set(xlabel="rise in log loss when shuffled", ylim=(len(columns) - 0.4, -0.6))
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.tick_params("y", labelcolor=_INK)
     axes.grid(False, axis="y")
 
