@@ -16,7 +16,7 @@ TOLERANCE = 1e-5
 
 
 class ExportError(RuntimeError):
-    """The model cannot be expressed in ONNX, or the file did not score as the model does."""
+    """The file did not score as the model does."""
 
 
 class Export(msgspec.Struct):
@@ -42,6 +42,8 @@ def export(model: Model | PathLike, out: PathLike) -> Export:
     if Path(out).suffix.lower() != ".onnx" or (target.exists() and not target.is_file()):
         raise InputError(f"Cannot export to {out}. Name a file that ends in .onnx.")
     model = model if isinstance(model, Model) else load(model)
+    if model.scorer.bfloat16:
+        raise InputError("An exported model scores in float32. Load the model without `precision` to export it.")
     layout = Layout(model.encoder)
     with scratch_beside(target) as folder:
         written = folder / target.name

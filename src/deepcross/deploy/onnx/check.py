@@ -2,10 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from deepcross.deploy.onnx.inputs import OUTPUT, feed
 from deepcross.features.base import Feature
@@ -43,14 +43,13 @@ def made_up_rows(model: Model, size: int) -> pa.Table:
     columns = {column: pa.nulls(size, pa.string()) for column in model.encoder.columns}
     for feature in model.encoder.features:
         if cells := _cells(feature, size, random):
-            fresh = columns[feature.column].null_count == size
-            others = [None] * size if fresh else columns[feature.column].to_pylist()
-            chosen = random.random(size) < (0.95 if fresh else 0.5)
-            columns[feature.column] = pa.array(np.where(chosen, np.array(cells, object), others), pa.string())
+            earlier = columns[feature.column]
+            chosen = random.random(size) < (0.95 if earlier.null_count == size else 0.5)
+            columns[feature.column] = pc.if_else(chosen, pa.array(cells, pa.string()), earlier)
     return pa.table(columns)
 
 
-def _cells(feature: Feature, size: int, random: np.random.Generator) -> list[Any]:
+def _cells(feature: Feature, size: int, random: np.random.Generator) -> list[str]:
     if type(feature) is Number or type(feature) is Trend:
         places = random.uniform(0, len(feature.knots) - 1, size)
         places = np.where(random.random(size) < 0.5, places.round(), places)
@@ -67,8 +66,8 @@ def _cells(feature: Feature, size: int, random: np.random.Generator) -> list[Any
     if type(feature) is Tags or type(feature) is Text:
         delimiter = getattr(feature, "delimiter", " ")
         tokens = np.array(_draw(feature.vocabulary, 4 * size, random), object).reshape(size, 4)
-        # Some tags that look like a list when they are joined could not be given to the graph.
-        return [delimiter.join(row[: at % 5]).lstrip("[ ") for at, row in enumerate(tokens)]
+        # The graph is not meant to read every kind of space, or tags that look like a list once they are joined.
+        return [delimiter.join(map(str.strip, row[: at % 5])).lstrip("[ ") for at, row in enumerate(tokens)]
     if type(feature) is Category or type(feature) is NumberAsCategory:
         return _draw(feature.vocabulary, size, random)
     return []

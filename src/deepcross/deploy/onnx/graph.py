@@ -33,8 +33,15 @@ class Value:
     name: str
     dtype: Any
 
-    __sub__, __mul__, __truediv__, __mod__ = map(_operator, ("Sub", "Mul", "Div", "Mod"))
-    __lt__, __gt__, __and__, __or__, equals = map(_operator, ("Less", "Greater", "And", "Or", "Equal"))
+    __sub__ = _operator("Sub")
+    __mul__ = _operator("Mul")
+    __truediv__ = _operator("Div")
+    __mod__ = _operator("Mod")
+    __lt__ = _operator("Less")
+    __gt__ = _operator("Greater")
+    __and__ = _operator("And")
+    __or__ = _operator("Or")
+    equals = _operator("Equal")
 
     def __add__(self, other: Any) -> "Value":
         return self.op("StringConcat" if self.dtype is object else "Add", other)

@@ -108,7 +108,7 @@ def trimmed(cells: Value) -> list[Value]:
 
 
 def numbers(cells: Value) -> list[Value]:
-    """The doubles, with NaN for none; the cells as ids; which hold other text; and which are `AS_WRITTEN`."""
+    """The doubles, with NaN for none; the cells as ids; which hold other text; which are `AS_WRITTEN`."""
 
     def mend() -> list[Value]:
         text, unread = ids(cells)
