@@ -102,6 +102,7 @@ FORMS = {
     "semicolons": "sep=;\nclick;user\n1;a\n0;b\n",
     "bars": "user|click\na|1\nb|0\n",
     "quotes": '"click","user"\n"1","a"\n"0","b"\n',
+    "spaces around quotes": '"x" , "click" , "user"\n "a, b" , "1" , "a" \n"c, "", d", "0", "b"',
     "other case and spacing": " Click , USER\n1,a\n0,b\n",
     "a title": "Clicks of March,\nclick\n\nclick,user\n1,a\n0,b\n",
     "empty rows": "\nclick,user\n1,a\n\n  \n,\n0,b\n,\n\n",

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
@@ -44,6 +45,7 @@ def read_delimited(
     try:
         for block, more in text.blocks(BLOCK_BYTES * max(len(header.names), _NARROW) // _NARROW, row_end):
             _check_text(block, header, origin, done, reading.encoding)
+            block = _unpadded(block, header.separator) if header.padded else block
             block, cut = (block, []) if more else _without_cut_row(block, header, origin, done)
             table, numbers, ragged, size = _parse(block, header, origin, done, rejects)
             _check_quotes(table, numbers, origin, header.separator, "\n" if b"\n" in block else "\r")
@@ -116,6 +118,13 @@ def _check_text(block: bytes, header: Header, origin: str, done: int, encoding: 
     except UnicodeDecodeError as error:
         _, rows, cell, _ = _position(block[: error.end], header)
         raise not_text(_place(origin, done + rows + 1, cell, header), encoding) from None
+
+
+def _unpadded(block: bytes, separator: str) -> bytes:
+    """Arrow takes a quote only straight after the separator. The first branch steps over cells that are so quoted."""
+    mark = re.escape(separator)
+    cell = rf'(?<![^{mark}\r\n])(?:("(?:[^"]++|"")*+")| ++("(?:[^"\r\n]++|"")*+") *+(?![^{mark}\r\n]))'
+    return re.sub(cell.encode(), rb"\1\2", block)
 
 
 def _without_cut_row(block: bytes, header: Header, origin: str, done: int) -> tuple[bytes, list[BadRow]]:

@@ -23,6 +23,8 @@ class Header:
     names: list[str]
     lines: int
     """The lines before the first data row."""
+    padded: bool
+    """Whether spaces stand before quoted cells."""
     title_lines: int = 0
 
 
@@ -72,8 +74,9 @@ def find_header(
     if not records:
         raise InputError(f"{origin} is empty. It needs a header and at least one row.")
     at = _header_position(records, wanted)
+    padded = separator != " " and bool(re.search(f'{re.escape(separator)} +"[^"]', head))
     if given and 2 * _hits(records[at], wanted) <= records[at].filled:
-        return Header(separator, _given_names(list(given), unlabelled, records, origin), 0)
+        return Header(separator, _given_names(list(given), unlabelled, records, origin), 0, padded)
     if wanted and not _hits(records[at], wanted) and any(map(_is_number, records[at].cells)):
         raise InputError(
             f"{origin} seems to have no header: its first row holds numbers, and none of the columns "
@@ -81,7 +84,7 @@ def find_header(
         )
     rows = records[at + 1 :]
     names = [""] * _has_row_names(records[at], rows) + records[at].cells
-    return Header(separator, _fit_to_rows(names, rows), records[at].line, at)
+    return Header(separator, _fit_to_rows(names, rows), records[at].line, padded, at)
 
 
 def _records(head: str, separator: str) -> list[_Record]:
