@@ -114,7 +114,7 @@ def test_a_pipe_gives_rows_before_it_ends(tmp_path, monkeypatch, head, line):
 
 
 def test_json_values_keep_their_spelling(save):
-    values = ['7', '"7"', '7.0', '12345678901234567890123', '1.50', 'true', 'null', 'NaN', '["a",1,null]', '[]']
+    values = ["7", '"7"', "7.0", "12345678901234567890123", "1.50", "true", "null", "NaN", '["a",1,null]', "[]"]
     path = save("".join(f'{{"id": {value}, "u": {{"a": {at}}}}}\n' for at, value in enumerate(values[:8])))
     expected = ["7", "7", "7.0", "12345678901234567890123", "1.50", "true", None, None]
     assert read(path, ["id", "u.a"]) == [(value, str(at)) for at, value in enumerate(expected)]

@@ -111,8 +111,8 @@ def test_credentials_stay_out_of_the_log_and_the_model(store, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     put(store[0], "logs/train.csv", b"click,user\n" + b"1,a\n0,b\n" * 50 + b"1\n")
     uri = f"s3://dummy:{SECRET}@logs/train.csv{store[1]}"
-    options = ["--label", "click", "--epochs", "1", "--hidden", "8", "--max-crosses", "0", "--on-bad-rows", "skip", "--out", "model"]
-    assert main(["train", uri, uri, *options]) == 0
+    options = "--label click --epochs 1 --hidden 8 --max-crosses 0 --on-bad-rows skip --out model"
+    assert main(["train", uri, uri, *options.split()]) == 0
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"s3://logs/train.csv" in written
     assert b"dummy" not in written + "".join(capsys.readouterr()).encode()

@@ -89,6 +89,7 @@ def test_each_score_says_which_row_it_is_for(model, capsys):
     scores = pd.read_csv("scores.csv")
     assert list(scores["input_row"]) == [number for number in range(2, 407) if number not in bad]
     np.testing.assert_allclose(scores["probability"], model.predict("clean.csv"), rtol=1e-5)
+    assert list(np.flatnonzero(np.isnan(model.predict("dirty.csv", **SKIP))) + 2) == list(bad)
     assert "Skipped 5 bad rows, written to left.jsonl" in capsys.readouterr().err
     assert main(command.replace("dirty.csv", "clean.csv dirty.csv").split()) == 0
     assert pd.read_csv("scores.csv")["input_file"].tolist() == ["clean.csv"] * 400 + ["dirty.csv"] * 400

@@ -98,7 +98,13 @@ def _flat(row: Row, prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _batch(rows: list[Row], numbers: list[int], names: dict[str, None], origin: str, partial: bool) -> Batch:
-    columns = {name: _column([row.get(name) for row in rows]) for name in names}
+    texts = [name for name in names if not any(isinstance(row.get(name), list | bool) for row in rows[:20])]
+    try:  # Arrow turns rows into columns several times as fast, if they hold only text.
+        whole = pa.array(rows, pa.struct([(name, pa.string()) for name in texts]))
+        ready = dict(zip(texts, whole.flatten(), strict=True))
+    except pa.ArrowTypeError:
+        ready = {}
+    columns = {name: ready[name] if name in ready else _column([row.get(name) for row in rows]) for name in names}
     return Batch(columns, origin, np.array(numbers, np.int64), unit="line", partial=partial)
 
 

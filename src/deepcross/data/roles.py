@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from deepcross.config import Roles
 from deepcross.data.batch import Batch, Spelling, match_name
-from deepcross.data.cells import is_list, joined, matches, plain, split, trimmed
+from deepcross.data.cells import holds, is_list, joined, matches, plain, split, trimmed
 from deepcross.data.numbers import MISSING, parse_numbers
 from deepcross.data.times import ELAPSED, PACKED, parse_times
 from deepcross.errors import CellError, InputError
@@ -170,8 +170,8 @@ class _Column:
             return "|"
         if self.share(r"\[.*\]") > 0.9:
             return ","
-        shares = {mark: self.share(f".*[{mark}].*") for mark in "|;,"}
-        return max(shares, key=lambda mark: shares[mark]) if max(shares.values()) >= 0.1 else None
+        shares = {mark: self.share(f".*[{mark}].*") for mark in "|;," if holds(self.distinct, mark.encode())}
+        return max(shares, key=lambda mark: shares[mark]) if max(shares.values(), default=0) >= 0.1 else None
 
     def vector(self) -> Role | None:
         if not self.listed and self.share(r"[-+\d.eE\[\]|;, ]*\.[-+\d.eE\[\]|;, ]*") < 0.9:
@@ -195,9 +195,11 @@ class _Column:
         return None
 
     def text(self) -> Role | None:
+        # The pattern below takes a millisecond to compile, so ids are ruled out first.
+        if len(self.distinct) <= min(50, len(self.cells) / 2) or self.share("[!-~]*") > 0.5:
+            return None
         # These scripts put no spaces between words.
-        phrases = self.share(r".*\pL.*\s.*|.*\s.*\pL.*|.*[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{3}.*")
-        if phrases >= 0.5 and len(self.distinct) > min(50, len(self.cells) / 2):
+        if self.share(r".*\pL.*\s.*|.*\s.*\pL.*|.*[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{3}.*") >= 0.5:
             return self.role("text", f"phrases, {len(self.distinct):,} distinct")
         return None
 
