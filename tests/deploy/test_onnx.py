@@ -1,7 +1,6 @@
 """An exported file scores raw cells as `model.predict` does."""
 
 import json
-from functools import cache
 
 import numpy as np
 import onnx
@@ -115,14 +114,9 @@ class Exported:
         np.testing.assert_allclose(self.run(feed(self.model, data)), self.model.predict(data), rtol=0, atol=1e-5)
 
 
-@cache
-def usual_model():
-    return trained(share=["user+last_user"], negative_rate=0.5)
-
-
 @pytest.fixture(scope="module")
 def usual(tmp_path_factory):
-    return Exported(usual_model(), tmp_path_factory.mktemp("onnx"))
+    return Exported(trained(share=["user+last_user"], negative_rate=0.5), tmp_path_factory.mktemp("onnx"))
 
 
 @deepcross.nn.register
@@ -316,6 +310,13 @@ def test_an_unknown_kind_of_feature_enters_encoded(tmp_path, monkeypatch):
     exported = Exported(shaken(quick_train(toy_log(300), crosses=["user*price"], epochs=1)), tmp_path)
     assert {port.form for port in exported.result.inputs} == {"encoded"}
     exported.agrees_through_feed(toy_log(100, seed=1))
+
+
+def test_a_shrunk_model_exports_and_one_that_scores_in_bfloat16_is_refused(usual, tmp_path):
+    usual.model.shrink(min_count=3, tables="int8").save(tmp_path / "model")
+    Exported(deepcross.load(tmp_path / "model"), tmp_path).agrees(log(600))
+    with pytest.raises(deepcross.InputError, match="scores in float32"):
+        deepcross.export(deepcross.load(tmp_path / "model", precision="bfloat16"), tmp_path / "model.onnx")
 
 
 def test_the_file_is_standard_onnx(usual):

@@ -46,7 +46,7 @@ class Value:
     def __add__(self, other: Any) -> "Value":
         return self.op("StringConcat" if self.dtype is object else "Add", other)
 
-    def __floordiv__(self, other: Any) -> "Value":
+    def __floordiv__(self, other: int) -> "Value":
         return (self - self % other) / other  # Div rounds whole numbers towards zero.
 
     def __invert__(self) -> "Value":

@@ -120,8 +120,8 @@ def numbers(cells: Value) -> list[Value]:
     graph, odd = cells.graph, ~cells.matches(_USUAL_NUMBER)
     digits, *others, unread = graph.when(odd, mend, [cells.unless(cells.equals(""), "NaN"), cells, odd, odd, odd])
     # ONNX Runtime's Cast follows the process's locale, and would read 1.5 as 1 where the mark is a comma.
-    misread = graph.tensor("0.5", object).cast(np.float64) < 0.5
-    return [digits.cast(np.float64), *others, unread | misread]
+    values = concat([digits, graph.tensor(np.array(["0.5"], object))]).cast(np.float64)
+    return [values.op("Slice", [0], [-1]), *others, unread | (values.op("Gather", [-1]) < 0.5)]
 
 
 def items(cells: Value, delimiter: str, width: int = 1) -> list[Value]:

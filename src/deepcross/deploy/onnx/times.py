@@ -51,8 +51,8 @@ def _from_digits(text: Value, packed: str | None) -> list[Value]:
         return [moment, ~(values < (0 if packed else 1e8))]
 
     def part(letter: str) -> Value:
-        size: int = 10 ** packed.count(letter)
-        return whole / 10 ** (len(packed) - packed.rfind(letter) - 1) % size
+        after = len(packed) - packed.rfind(letter) - 1
+        return whole / int(10**after) % int(10 ** packed.count(letter))
 
     moment, real = _moment(part("Y") + (2000 if packed.count("Y") == 2 else 0), *map(part, "MDhms"))
     return [moment, real & text.matches(rf"[1-9]\d{{{len(packed) - 1}}}(?:\.0+)?")]
