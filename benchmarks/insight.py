@@ -7,6 +7,7 @@ python benchmarks/insight.py --big 20000000     # the peak memory of each comman
 import argparse
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -35,16 +36,17 @@ def seconds(work, *arguments) -> float:
     return median(times)
 
 
-def explaining(rows: int) -> tuple[str, dict[str, "deepcross.Model"]]:
+def explaining(rows: int, folder: Path) -> str:
     """Every row is sampled, and both sides get an Arrow table, so that reading does not dilute the ratio."""
     logs = {
         "ads": ("click", lambda size, seed: deepcross.simulate(size, seed=seed).read_all(), rows),
         "criteo": ("label", lambda size, seed: deepcross.simulate(size, shape="criteo", seed=seed).read_all(), rows),
         "wide": ("click", wide, rows // 10),
     }
-    lines, models = [], {}
+    lines = []
     for name, (label, make, size) in logs.items():
-        models[name] = model = deepcross.train(make(size // 4, 0), label=label, epochs=2, progress=False)
+        model = deepcross.train(make(size // 4, 0), label=label, epochs=2, progress=False)
+        model.save(folder / name)
         test = make(size, 1)
         scoring, whole = (
             seconds(model.predict, test),
@@ -52,13 +54,12 @@ def explaining(rows: int) -> tuple[str, dict[str, "deepcross.Model"]]:
         )
         cells = name, str(len(model.encoder.columns)), f"{size:,}", f"{scoring:.2f}", f"{whole:.2f}"
         lines.append([*cells, f"{whole / scoring:.1f}x"])
-    return table(["Simulated log", "Columns", "Rows", "Scoring, s", "Explain, s", "Ratio"], lines), models
+    return table(["Simulated log", "Columns", "Rows", "Scoring, s", "Explain, s", "Ratio"], lines)
 
 
-def commands(model: "deepcross.Model", shape: str, rows: int, folder: Path) -> list[list[str]]:
-    saved, data, page = folder / "model", folder / "test.parquet", folder / "report.html"
-    model.save(saved)
-    deepcross.write(deepcross.simulate(rows, shape=shape, seed=1), data)
+def commands(shape: str, rows: int, folder: Path) -> list[list[str]]:
+    saved, data, page = folder / shape, folder / "test.parquet", folder / "report.html"
+    run(*DEEPCROSS, "simulate", "--rows", rows, "--shape", shape, "--seed", 1, "--out", data)
     lines = []
     for command in (["evaluate"], ["explain"], ["report", "--out", page], ["compare", saved]):
         done = run(*DEEPCROSS, *command, saved, data)
@@ -72,9 +73,10 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--big", type=int, help="also run the commands on a Criteo-shaped log of this many rows")
     options = parser.parse_args()
-    ratios, models = explaining(options.rows)
-    print(ratios, end="\n\n", flush=True)
     runs = [("ads", options.rows), ("criteo", options.rows), *([("criteo", options.big)] if options.big else [])]
     with tempfile.TemporaryDirectory() as folder:
-        lines = [line for shape, rows in runs for line in commands(models[shape], shape, rows, Path(folder))]
+        # A command inherits the peak memory of the process that starts it, so this one must stay small.
+        with ProcessPoolExecutor(1) as pool:
+            print(pool.submit(explaining, options.rows, Path(folder)).result(), end="\n\n", flush=True)
+        lines = [line for shape, rows in runs for line in commands(shape, rows, Path(folder))]
     print(table(["Simulated log", "Command", "Seconds", "Peak MB", "File, MB"], lines))

@@ -41,7 +41,7 @@ def test_a_pair_shares_its_effect_and_the_baseline_is_typical(planted, crossed_m
     xor = np.where((log["left"].str[1].astype(int) + log["right"].str[1].astype(int)) % 2, 1, -1)
     assert [(share[name] * xor).mean() for name in ("left", "right")] == pytest.approx([0.75, 0.75], abs=0.25)
     assert np.corrcoef(share["signal"], log["signal"])[0, 1] > 0.95 and share["noise"].std() < 0.2
-    assert np.abs(found.values.mean(0)).max() < 0.35
+    assert np.abs(found.values.mean(0)).max() < 0.2 * found.logit.std()
 
 
 def test_several_classes(kinds, kinds_model):

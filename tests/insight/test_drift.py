@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from helpers import ads_log, batch_of, ids, quick_train
 
+import deepcross
 from deepcross.insight.drift import drift
 
 
@@ -98,3 +99,18 @@ def test_values_that_are_all_as_frequent_show_none():
 
     model = quick_train(even(0), epochs=1, batch_size=2048, counts=False)
     assert max(each.psi for each in measured(model, even(1)).values()) < 0.05
+
+
+def test_a_shrunk_or_updated_model_knows_what_it_forgot():
+    def tagged(seed, rows=4000):
+        rows = log(seed, rows)
+        return rows.assign(tags=rows["user"] + "|" + rows["site"], cents=(20 * rows["price"]).round(1))
+
+    model = quick_train(tagged(0), epochs=1, batch_size=1024, tags=["tags"])
+    updated = deepcross.update(model, tagged(2, 500), epochs=1, progress=False)
+    for other in (model.shrink(min_count=5), updated, updated.shrink()):
+        assert {each.level for each in measured(other, tagged(1)).values()} == {"none"}
+        assert measured(other, tagged(1).assign(user=log(1)["user"] + "x"))["user"].level == "large"
+        found = other.explain(tagged(1, 3))
+        np.testing.assert_allclose(found.probability, other.predict(tagged(1, 3)), atol=1e-6)
+        assert found.baseline == pytest.approx(0, abs=0.5)

@@ -1,7 +1,6 @@
 """How far each column has moved from the training data, judged by the statistics that the model keeps of it."""
 
 import math
-from collections import Counter
 from itertools import pairwise
 from typing import Literal
 
@@ -20,6 +19,7 @@ from deepcross.features.text import Text
 from deepcross.features.time import Calendar, Trend
 from deepcross.features.vector import Vector
 from deepcross.features.vocabulary import Vocabulary
+from deepcross.model.lineage import counted_rows, vocabulary_users
 from deepcross.model.model import Model
 
 MODERATE, LARGE = 0.1, 0.25
@@ -55,8 +55,13 @@ class Drift(msgspec.Struct):
 def drift(model: Model, parsed: pa.RecordBatch) -> list[Drift]:
     """The most changed column first. A column that is read in several ways has the drift of the most changed one."""
     encoder, found = model.encoder, {column: Drift(column) for column in model.encoder.columns}
-    users = Counter(f.vocabulary.name for f in encoder.features if isinstance(f, Category | Bag))
+    users, rows = vocabulary_users(encoder), counted_rows(encoder, model.summary.rows)
+    shrunk = not model.description.optimizer
     spelled = {f.column: f.vocabulary for f in encoder.features if isinstance(f, NumberAsCategory)}
+
+    def is_whole(vocabulary: Vocabulary) -> bool:
+        """Whether it still has its rarest values, which pruning and shrinking forget."""
+        return vocabulary.floor == 1 and not shrunk
 
     def judge(feature: Feature) -> Drift | None:
         cells = parsed[feature.name]
@@ -64,15 +69,14 @@ def drift(model: Model, parsed: pa.RecordBatch) -> list[Drift]:
             return None
         if isinstance(feature, Number):
             vocabulary = spelled.get(feature.column)
-            if vocabulary is not None and vocabulary.floor == 1:
+            if vocabulary is not None and (is_whole(vocabulary) or vocabulary.counts.sum() > 0.99 * rows):
                 return _by_values(feature, vocabulary, cells.to_numpy())
-            return _by_knots(feature, cells.to_numpy(), model.summary.rows)
+            return _by_knots(feature, cells.to_numpy(), rows)
         if isinstance(feature, Vector):
             psi = float((np.square(feature.encode(cells)[0].mean(0))).mean())  # That of shifted normal distributions.
-            return _judged(feature.column, psi, 1 / len(cells) + 1 / model.summary.rows, 1, None)
-        # A table that columns share has their counts added up.
+            return _judged(feature.column, psi, 1 / len(cells) + 1 / rows, 1, None)
         if isinstance(feature, Category | Bag) and feature.inputs() and users[feature.vocabulary.name] == 1:
-            return _by_counts(feature, cells, model.summary.rows)
+            return _by_counts(feature, cells, rows, is_whole(feature.vocabulary))
         return None
 
     for each in filter(None, map(judge, encoder.features)):
@@ -86,7 +90,7 @@ def _order(found: Drift) -> tuple[bool, float]:
     return found.level in ("moderate", "large"), -1.0 if found.psi is None else found.psi
 
 
-def _by_counts(feature: Category | Bag, cells: pa.Array, training_rows: int) -> Drift | None:
+def _by_counts(feature: Category | Bag, cells: pa.Array, training_rows: int, whole: bool) -> Drift | None:
     """Frequent values have a bin each, and the others are binned by how often training saw them.
 
     A training row is counted as it looks to the other rows: a value seen once was unseen to them. That is the
@@ -98,14 +102,18 @@ def _by_counts(feature: Category | Bag, cells: pa.Array, training_rows: int) -> 
         return None
     own = np.argsort(-counts, kind="stable")[:_OWN_BINS]
     own = own[np.minimum(counts[own], counts[own] / counts.sum() * len(cells)) >= _FEWEST]
+    floor = 1 if whole else max(vocabulary.floor, counts[1:][counts[1:] > 0].min(initial=training_rows))
     # A band that began just below the values with their own bins would hold a sliver, chosen by luck.
-    edges = np.unique(_BANDS[2 * _BANDS <= counts[own].min(initial=2 * _BANDS[-1])].clip(vocabulary.floor))
+    edges = np.unique(_BANDS[counts[own].min(initial=2 * _BANDS[-1]) >= 2 * _BANDS].clip(floor))
     then, now = (np.searchsorted(edges, seen, side="right") for seen in (counts - 1, np.append(counts, 0)))
     then[own] = now[own] = len(edges) + 1 + np.arange(len(own))
     bins = len(edges) + 1 + len(own)
     before = np.bincount(then, counts, bins)
-    if vocabulary.floor > 1 and isinstance(feature, Category):
-        before[0] += max(training_rows - counts.sum(), 0)  # The rows of values that were pruned.
+    after = np.bincount(now[np.where(codes == ABSENT, len(counts), codes)], minlength=bins)
+    if not whole and isinstance(feature, Category):
+        before[0] += max(training_rows - counts.sum(), 0)  # The rows of the forgotten values.
+    elif not whole and after[1:].any():  # Nothing tells how many tokens were forgotten.
+        before[0] = before[1:].sum() * after[0] / after[1:].sum()
 
     kind = f"{feature.part} " if isinstance(feature, Calendar) else "trigram " if isinstance(feature, Text) else ""
     values = [f"bucket {code}" for code in own] if vocabulary.buckets else vocabulary.values().take(own).to_pylist()
@@ -115,7 +123,6 @@ def _by_counts(feature: Category | Bag, cells: pa.Array, training_rows: int) -> 
         "other frequent values" if len(edges) > 1 else "other known values",
         *(f"{kind}{value}" if code else "missing" for code, value in zip(own, values, strict=True)),
     ]
-    after = np.bincount(now[np.where(codes == ABSENT, len(counts), codes)], minlength=bins)
     return _compared(feature.column, before, after, names, training_rows, len(cells))
 
 

@@ -4,7 +4,7 @@ Columns join one at a time, in several fixed orders, and each is credited with t
 joins. Until then its inputs stay at their training averages, as do the crosses and matches that it is part of.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -25,7 +25,7 @@ from deepcross.features.tags import Bag
 from deepcross.features.vector import FloatBlock
 from deepcross.features.vocabulary import Vocabulary
 from deepcross.kernels import Codes, Doubles, Floats, Mask
-from deepcross.model.lineage import lineage, touched
+from deepcross.model.lineage import counted_rows, lineage, touched, vocabulary_users
 from deepcross.model.table import IS_BAG, SOURCE, START
 
 if TYPE_CHECKING:
@@ -147,7 +147,8 @@ class _Game:
         self._absent = torch.from_numpy(touched(waiting.reshape(-1, columns), derived))  # [orders * steps, inputs]
 
         encoder = model.encoder
-        typical = pa.record_batch({f.name: _typical(f, model.summary.rows) for f in encoder.features})
+        rows, users = counted_rows(encoder, model.summary.rows), vocabulary_users(encoder)
+        typical = pa.record_batch({f.name: _typical(f, rows, users) for f in encoder.features})
         self._average = self._inputs(encoder.encode(typical)).mean(0)
         # Those columns were drawn apart, which says nothing of their crosses. Counts are centred, so zero is typical.
         self._average[torch.from_numpy(derived.sum(1) > 1)] = 0
@@ -189,12 +190,12 @@ def _gathered_lineage(model: "Model") -> Mask:
     return np.vstack([derived, lineage(encoder, "piecewise")])
 
 
-def _typical(feature: Feature, training_rows: int) -> pa.Array:
+def _typical(feature: Feature, rows: int, users: Mapping[str, int]) -> pa.Array:
     """Parsed values whose inputs average as the training rows' did. A number stays at its middle."""
     if isinstance(feature, Category):
         return pa.array(_spread(feature.vocabulary, _DRAWS))
     if isinstance(feature, Bag):
-        size = feature.vocabulary.counts.sum() / training_rows
+        size = feature.vocabulary.counts.sum() / rows / users[feature.vocabulary.name]
         offsets = np.round(np.arange(_DRAWS + 1) * size).astype(np.int32)
         return pa.ListArray.from_arrays(offsets, _spread(feature.vocabulary, int(offsets[-1])))
     if isinstance(feature, Number):

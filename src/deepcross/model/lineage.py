@@ -1,8 +1,12 @@
-"""Which raw columns each input of the network comes from."""
+"""Where a model's inputs come from: which raw columns, and how many training rows."""
+
+from collections import Counter
 
 import numpy as np
 
+from deepcross.features.category import Category
 from deepcross.features.encoder import Encoder
+from deepcross.features.tags import Bag
 from deepcross.kernels import Mask
 
 
@@ -26,6 +30,18 @@ def lineage(encoder: Encoder, form: str) -> Mask:
     for row, columns in zip(derived, sources, strict=True):
         row[[place[column] for column in columns]] = True
     return derived
+
+
+def vocabulary_users(encoder: Encoder) -> Counter[str]:
+    """How many features each vocabulary serves. One that is shared has their counts added up."""
+    return Counter(f.vocabulary.name for f in encoder.features if isinstance(f, Category | Bag))
+
+
+def counted_rows(encoder: Encoder, last_run: int) -> int:
+    """The rows behind the vocabularies' counts. After an update they are more than those of the last run."""
+    users, vocabularies = vocabulary_users(encoder), (f.vocabulary for f in encoder.features if isinstance(f, Category))
+    sums = (int(vocabulary.counts.sum()) for vocabulary in vocabularies if users[vocabulary.name] == 1)
+    return max(last_run, int(encoder.counts.rows) if encoder.counts else 0, *sums)
 
 
 def touched(chosen: Mask, derived: Mask) -> Mask:
