@@ -15,9 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from deepcross import InputError, inspect, write
-from deepcross.config import Reading
+from deepcross.config import Reading, Target
 from deepcross.data import delimited, formats, json_lines, limits
 from deepcross.data.cells import joined
+from deepcross.data.labels import Labels, LabelSurvey
 from deepcross.data.source import Source, select
 
 NAMES = ["click", "user"]
@@ -270,3 +271,23 @@ def test_an_endless_row_is_refused_without_reading_it_all(monkeypatch, start):
     with pytest.raises(InputError, match="which is the limit"):
         read("-")
     assert pipe.tell() < 1.25 * limits.MAX_ROW_BYTES
+
+
+def test_long_cells_that_are_stored_once_come_in_small_batches(tmp_path):
+    def table(size):
+        return pa.table({"click": [1] * 1000, "user": pa.DictionaryArray.from_arrays([0] * 1000, ["a" * size])})
+
+    pq.write_table(table(90_000), tmp_path / "log.parquet", store_schema=False)
+    assert max(map(len, batches(tmp_path / "log.parquet"))) < 400
+    with pytest.raises(InputError, match=r"row 1, column 'user': .* over 1 MB"):
+        read(table(2 << 20))
+
+
+def test_the_limit_on_classes():
+    def check(classes):
+        batch = batches({"click": list(range(classes)), "user": ["a"] * classes})[0]
+        return LabelSurvey(Target(), Labels("click", [])).read(batch)
+
+    assert len(check(1000).label) == 1000
+    with pytest.raises(InputError, match="over 1000 values"):
+        check(1001)

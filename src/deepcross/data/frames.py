@@ -1,6 +1,7 @@
 """Stream Parquet and Arrow files, and data that is already in memory."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,10 @@ def read_parquet(stream: Any, origin: str) -> Iterator[Batch]:
     with pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 18) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         row_bytes = max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=1)
+        # A value that repeats is stored once, so the file's size can hide long cells.
+        row_bytes = max(
+            row_bytes, sum(first.nbytes / 16 for first in islice(file.iter_batches(16, use_threads=False), 1))
+        )
         blocks = file.iter_batches(block_rows(len(file.schema_arrow), row_bytes), use_threads=False)
         yield from _batches(file.schema_arrow, blocks, origin)
 

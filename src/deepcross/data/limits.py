@@ -1,6 +1,6 @@
 """Limits on input, above what real logs hold. Past them a file is more likely broken than large."""
 
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,15 +29,19 @@ def check_cells(batch: Batch) -> None:
 
 
 def _check_sizes(cells: pa.Array) -> None:
-    many = f"the cell holds over {MAX_TOKENS:,} words or items, which is the limit. Shorten it."
-    cells = plain(cells)
+    coded = pa.types.is_dictionary(cells.type)
+    for over, limit in _oversize(plain(cells.dictionary if coded else cells)):
+        bad = true_at(over.take(cells.indices) if coded else over)
+        refuse(bad, cells, f"the cell holds over {limit}, which is the limit. Shorten it.")
+
+
+def _oversize(cells: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+    tokens = f"{MAX_TOKENS:,} words or items"
     if is_list(cells):
-        refuse(true_at(pc.greater(pc.list_value_length(cells), MAX_TOKENS)), cells, many)
-        if cells.type.value_type not in (pa.string(), pa.large_string()):
-            return
-        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "")
+        yield pc.greater(pc.list_value_length(cells), MAX_TOKENS), tokens
+        if cells.type.value_type in (pa.string(), pa.large_string()):
+            cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "")
     if pa.types.is_string(cells.type) and (pc.max(sizes := pc.binary_length(cells)).as_py() or 0) >= MAX_TOKENS:
-        long = f"the cell is over {MAX_CELL_BYTES >> 20} MB, which is the limit. Shorten it."
-        refuse(true_at(pc.greater(sizes, MAX_CELL_BYTES)), cells, long)
+        yield pc.greater(sizes, MAX_CELL_BYTES), f"{MAX_CELL_BYTES >> 20} MB"
         marks = pc.max_element_wise(*(pc.count_substring(cells, mark) for mark in "|;, "))
-        refuse(true_at(pc.greater_equal(marks, MAX_TOKENS)), cells, many)
+        yield pc.greater_equal(marks, MAX_TOKENS), tokens
