@@ -137,7 +137,7 @@ def test_plain_rows_never_reach_the_general_encoder(rich, monkeypatch):
     rows = rich_log(30, 2).to_dict("records")
     rows += [dict.fromkeys(rows[0], blank) for blank in BLANKS]
     rows.append(rows[0] | {"user": 2**70, "tags": ["sale"], "time": 1741000000, "bid": "0.5", "title": "红色"})
-    monkeypatch.setattr(online, "_as_batch", None)
+    monkeypatch.setattr(online, "as_batch", None)
     assert np.isfinite([rich.predict([row]) for row in rows]).all()
 
 
@@ -232,11 +232,20 @@ def test_bad_requests(three_classes):
             three_classes.predict(rows, context)
 
 
-def test_small_frames_score_exactly_as_large_ones_are_encoded(rich):
+def test_small_frames_score_as_in_bulk(rich):
     frame = rich_log(50, 5)
     typed = frame.astype({"campaign": "category", "bid": "float32", "time": "datetime64[us]", "flag": bool})
-    for data in (frame, typed, frame.astype(str).assign(vector="1|2|3")):
-        np.testing.assert_array_equal(rich.predict(data), bulk(rich, data))
+    frames = [
+        frame,
+        typed,
+        typed.astype({"bid": "float64"}),
+        frame.convert_dtypes().reindex(range(52)).set_index("user"),
+    ]
+    frames += [frame.assign(bid=["1.234", "0,5"] * 25), frame.assign(time=["01/03/2025", "13/03/2025"] * 25)]
+    frames += [frames[3].reset_index(), frame.astype(str).assign(vector="1|2|3")]
+    for data in frames:
+        for form in (data, pa.table(data)):
+            np.testing.assert_allclose(rich.predict(form), bulk(rich, data), atol=ROUNDING)
 
 
 def test_threads_may_share_a_model_from_its_first_call(model, rows):

@@ -43,7 +43,7 @@ def class_mass(label: Floats, weight: Floats, classes: int) -> Floats:
 @formula
 def pair_keys(left: Codes, right: Codes) -> Longs:
     """One exact key for two codes. It is negative if either is absent."""
-    return np.int64(left) << 32 | right  # type: ignore[return-value]
+    return np.int64(left) << 32 | right
 
 
 class CountTable(msgspec.Struct):

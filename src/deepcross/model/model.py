@@ -21,7 +21,8 @@ from deepcross.files import PathLike
 from deepcross.kernels import Doubles, Longs
 from deepcross.model import storage
 from deepcross.model.lanes import lane_count, lanes
-from deepcross.model.online import Online, Row, is_small, with_context
+from deepcross.model.online import Online, is_small, is_small_pandas
+from deepcross.model.request import Row, with_context
 from deepcross.model.results import Ranking, Tally, output_columns
 from deepcross.model.scorer import Scorer
 from deepcross.model.shrinking import shrink
@@ -61,7 +62,7 @@ class Model:
         return f"<deepcross.Model {self.summary.network} of {self.description.labels.column!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (*storage.dumps(self._stored()), self.scorer.bfloat16)
+        return _unpickled, (*storage.dumps(self._stored()), self.scorer.in_bfloat16)
 
     def _repr_html_(self) -> str:
         from deepcross.model.notebook import model_html
@@ -86,6 +87,10 @@ class Model:
         """
         if not reading and isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
             return self.answer(data, context).probability
+        if not reading and not context and is_small_pandas(data):
+            logits = self._online.pandas_logits(data, lambda: next(self._batches(data)))
+            if logits is not None:
+                return self.description.calibration.probabilities(logits)
         source = self.source(data, reading)
 
         def scores(batch: Batch) -> Doubles:
@@ -106,7 +111,7 @@ class Model:
         done = 0
         for frame in [batches] if isinstance(batches, pa.RecordBatch | pa.Table) else batches:
             first = done
-            for batch in select(iter(self.source(frame, {})), [*self.encoder.columns, *_names(keep)]):
+            for batch in self._batches(frame, _names(keep)):
                 done += len(batch)
                 yield scored(replace(batch, numbers=batch.numbers + first))
 
@@ -186,7 +191,7 @@ class Model:
             raise InputError(f"--min-count must be a whole number of at least 1, not {min_count!r}.")
         stored = storage.loads(*storage.dumps(msgspec.structs.replace(self._stored(), tables={}, optimizer={})), Stored)
         shrink(stored, self.scorer.table, min_count, tables)
-        return _opened(stored, self.scorer.bfloat16)
+        return _opened(stored, self.scorer.in_bfloat16)
 
     def source(self, data: Data, reading: dict[str, object]) -> Source:
         if unknown := reading.keys() - set(Reading.__struct_fields__):
@@ -223,6 +228,9 @@ class Model:
     @cached_property
     def _online(self) -> Online:
         return Online(self.encoder, self.scorer, self.settings.reading)
+
+    def _batches(self, frame: Data, extra: Sequence[str] = ()) -> Iterator[Batch]:
+        return select(iter(self.source(frame, {})), [*self.encoder.columns, *extra])
 
     def _scored(self, keep: Sequence[str], threshold: float | None) -> Callable[[Batch], pa.RecordBatch]:
         keep, added = _names(keep), output_columns(self._nothing(), self.classes, threshold)
@@ -265,7 +273,7 @@ def load(path: PathLike, *, precision: str = "float32", mmap: bool = False) -> M
 
 def _opened(stored: Stored, bfloat16: bool) -> Model:
     scorer = stored.scorer()
-    scorer.bfloat16 = bfloat16
+    scorer.in_bfloat16 = bfloat16
     return Model(stored.description(), scorer, stored.table_type)
 
 

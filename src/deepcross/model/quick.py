@@ -19,7 +19,7 @@ class QuickScorer:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer, stem = scorer, copy.deepcopy(scorer.stem)
         self._corners = np.zeros((0, 0, 0), np.float32)
-        """`[PIECES + 3, numbers, width]`: the numbers' embeddings at whole positions from -1. Between them is a line."""
+        """`[PIECES + 3, numbers, width]`: the embeddings at whole positions from -1, with lines between them."""
         if stem.piecewise is not None:
             with torch.no_grad(), torch.autocast("cpu", enabled=False):
                 corners = stem.piecewise(torch.arange(-1.0, PIECES + 2)[:, None].expand(-1, scorer.numbers))

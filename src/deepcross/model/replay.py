@@ -123,7 +123,8 @@ def record(module: Callable[..., Tensor], widths: Sequence[int]) -> Replay | Non
     with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
         try:
             tensors = [torch.from_numpy(array) for array in inputs(_RECORDED_ROWS)]
-            with _Recorder(tensors) as recorder:
+            recorder = _Recorder(tensors)
+            with recorder:
                 result = module(*tensors)
             replay = recorder.replay
             replay.result = recorder.live[id(result)][1]

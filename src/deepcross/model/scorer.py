@@ -72,7 +72,7 @@ class Scorer(nn.Module):
     ) -> None:
         super().__init__()
         self.parts, self.outputs, self.device = list(parts), outputs, torch.device("cpu")
-        self.bfloat16 = False
+        self.in_bfloat16 = False
         """Whether `logits` takes its matrix products in bfloat16."""
         published = settings.embedding == "relu"
         part_of = {part.name: part for part in parts}
@@ -148,7 +148,7 @@ class Scorer(nn.Module):
         """`[n, outputs]` in float32. On a CPU the rows go through in slices that fit its cache."""
         logits = np.empty((rows.size, self.outputs), np.float32)
         step = _SLICE if self.device.type == "cpu" else 8 * _SLICE
-        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self.bfloat16):
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self.in_bfloat16):
             for start in range(0, rows.size, step):
                 found = self(*self.gather(rows.slice(start, start + step)))
                 logits[start : start + step] = found.float().cpu().numpy()

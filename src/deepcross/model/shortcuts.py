@@ -89,7 +89,7 @@ def _reshape(x: Tensor, shape: Sequence[int]) -> Step:
 
 
 def _sigmoid(x: Floats, out: Floats | None = None) -> Floats:
-    return np.add(np.tanh(x * _HALF) * _HALF, _HALF, out=out)
+    return np.asarray(np.add(np.tanh(x * _HALF) * _HALF, _HALF, out=out))
 
 
 def _softmax(x: Floats, axis: int) -> Floats:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from deepcross.data.batch import Batch
-from deepcross.features.base import Feature
 from deepcross.features.category import Category
 from deepcross.features.encoder import Encoder
 from deepcross.features.index import ABSENT, KeyIndex
@@ -145,28 +144,28 @@ class OnlineEncoder:
                 tally[UNKNOWN, at] = strays = watcher.unknown(watcher.parse(batch, False))[0]
                 tally[MISSING, at] = -strays
 
-    def _encode_other(self, feature: Feature, cells: Cells, general: General, codes: Codes, tally: Longs) -> list[Any]:
-        size, read = len(codes), None
-        if reader := _READERS.get(type(feature)):
-            try:
-                read = reader(cells, feature)
-            except ODD:
-                batch = general(feature.columns)
-                read = feature.tokens(batch) if isinstance(feature, Bag) else feature.floats(batch)
-        if read is not None and isinstance(feature, FloatBlock):
-            if type(feature) is Vector:
-                tally[MISSING] = np.count_nonzero(np.isnan(read).all(1)) * (size // len(read))
-            return [standardised(read, *self._scales[feature.name])]
-        if read is not None and isinstance(feature, Bag):
+    def _encode_other(self, feature: Any, cells: Cells, general: General, codes: Codes, tally: Longs) -> list[Any]:
+        size = len(codes)
+        if type(feature) not in _READERS:
+            parsed = feature.parse(general(feature.columns), False)
+            if feature.name in self._keys:
+                codes[:] = feature.codes(parsed)
+            tally[UNKNOWN], tally[VALUES] = feature.unknown(parsed) or (0, size)
+            return list(feature.encode(parsed))
+        try:
+            read = _READERS[type(feature)](cells, feature)
+        except ODD:
+            read = None
+        if read is None:
+            read = (feature.tokens if isinstance(feature, Bag) else feature.floats)(general(feature.columns))
+        if isinstance(feature, Bag):
             offsets, found = repeated(read[0], feature.vocabulary.find(read[1]), size)
             empty = size - np.count_nonzero(offsets[1:] != offsets[:-1])
             tally[:] = len(found) + empty, np.count_nonzero(found == ABSENT), empty
             return [(offsets, feature.vocabulary.rows.take(found))]
-        parsed = feature.parse(general(feature.columns), False)
-        if feature.name in self._keys:
-            codes[:] = feature.codes(parsed)
-        tally[UNKNOWN], tally[VALUES] = feature.unknown(parsed) or (0, size)
-        return feature.encode(parsed)
+        if type(feature) is Vector:
+            tally[MISSING] = np.count_nonzero(np.isnan(read).all(1)) * (size // len(read))
+        return [standardised(read, *self._scales[feature.name])]
 
 
 def _table(rows: Sequence[Sequence[int]], width: int) -> Longs:

@@ -134,7 +134,7 @@ def _read(
         count = _big_endian(message, at + 1, header) if header else message[at] & 0x0F
         at += 1 + header
         for row in range(count):
-            tag, at = np.int64(message[at]), at + 1
+            tag, at = int(message[at]), at + 1
             value, negative, digits, decimals, is_float = np.nan, False, 0, -1, False
             if 0xA0 <= tag < 0xC0 or tag == 0xD9 or tag == 0xDA:
                 start = at + max(tag - 0xD8, 0)
