@@ -44,7 +44,7 @@ def medians(contenders: dict[str, Callable[[], object]], seconds: float, turns: 
 def catboost_forms(model: CatBoostClassifier, frames: list[pd.DataFrame]) -> dict[str, Callable[[], object]]:
     """Each form of input, made beforehand, with one thread and with all.
 
-    FeaturesData is not raw rows: it holds the numbers as a float32 matrix, apart from the categories.
+    deepcross gets dicts, so its time includes putting the cells into columns. Lists are CatBoost's nearest form.
     """
     is_category = np.isin(range(frames[0].shape[1]), model.get_cat_feature_indices())
 
@@ -104,14 +104,14 @@ def against_catboost(ours: deepcross.Model, theirs: CatBoostClassifier, folder: 
             forms = {name: form for name, form in forms.items() if name.startswith("a frame")}
         trial = medians(forms, seconds / 8, turns=3)
         best = min(trial, key=trial.get)
-        from_rows = min((name for name in trial if "FeaturesData" not in name), key=trial.get)
+        from_rows = min((name for name in trial if name.startswith(("lists", "a flat list", "a frame"))), key=trial.get)
         first, *others = medians({"ours": call, "rows": forms[from_rows], "best": forms[best]}, seconds).values()
         figures = [
             f"{taken * 1e6:,.0f} ({name}): {taken / first:.1f}x"
             for name, taken in zip((from_rows, best), others, strict=True)
         ]
         rows.append([title, f"{first * 1e6:,.0f}", *figures])
-    return table(["Request", "deepcross, us", "CatBoost from raw rows, us", "CatBoost at its fastest, us"], rows)
+    return table(["Request", "deepcross, us", "CatBoost from lists or a frame, us", "CatBoost at its fastest, us"], rows)
 
 
 def by_vocabulary(rows: int, seconds: float) -> str:

@@ -22,7 +22,7 @@ from deepcross.kernels import Doubles, Longs
 from deepcross.model import storage
 from deepcross.model.lanes import lane_count, lanes
 from deepcross.model.online import Online, is_small, is_small_pandas
-from deepcross.model.request import Row, with_context
+from deepcross.model.request import Row, whole, with_context
 from deepcross.model.results import Ranking, Tally, output_columns
 from deepcross.model.scorer import Scorer
 from deepcross.model.shrinking import shrink
@@ -88,7 +88,7 @@ class Model:
         if not reading and isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
             return self.answer(data, context).probability
         if not reading and not context and is_small_pandas(data):
-            logits = self._online.pandas_logits(data, lambda: next(self._batches(data)))
+            logits = self._online.pandas_logits(data, lambda: whole(self._batches(data)))
             if logits is not None:
                 return self.description.calibration.probabilities(logits)
         source = self.source(data, reading)

@@ -58,7 +58,10 @@ class Online:
             return None
         # Numbers as text may be proved to have decimal commas, and a narrow float is spelled with fewer digits.
         kinds = [(column in self._numbers, types[column]) for column in self._columns]
-        if any((number and t.kind not in "biuf") or (t.kind == "f" and t.itemsize < 8) for number, t in kinds):
+        if any(
+            (number and t.kind not in "biuf") or (t.kind == "f" and getattr(t, "itemsize", 0) < 8)
+            for number, t in kinds
+        ):
             return None
         columns, batch = dict(zip(types, frame.to_numpy(object).T.tolist(), strict=True)), cache(read)
         return self._network(self._encoder.encode(columns, len(frame), lambda _: batch())[0])

@@ -97,9 +97,15 @@ def as_batch(columns: dict[str, list[Any]], start: int, reading: Reading) -> Bat
         for number, cell in enumerate(cells, start + 1):
             if problem := _problem(cell):
                 raise InputError(f"{IN_MEMORY}, row {number}, column {name!r}: {problem}")
-    parts = list(select(iter(Source(columns, reading, ())), list(columns)))
-    arrays = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in columns}
-    return replace(parts[0], columns=arrays, numbers=np.concatenate([part.numbers for part in parts]) + start)
+    batch = whole(select(iter(Source(columns, reading, ())), list(columns)))
+    return replace(batch, numbers=batch.numbers + start)
+
+
+def whole(batches: Iterable[Batch]) -> Batch:
+    """Even a few rows come in several batches if their cells are large."""
+    parts = list(batches)
+    arrays = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in parts[0].columns}
+    return replace(parts[0], columns=arrays, numbers=np.concatenate([part.numbers for part in parts]))
 
 
 def _problem(cell: Any) -> str | None:
