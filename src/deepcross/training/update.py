@@ -27,7 +27,7 @@ from deepcross.training.holdout import class_rows, event_time
 from deepcross.training.job import Job
 from deepcross.training.learning import Learning, correction
 from deepcross.training.loop import Callback
-from deepcross.training.plan import Plan
+from deepcross.training.plan import Plan, make_plan
 from deepcross.training.prepare import Preparation
 from deepcross.training.prepared import Prepared
 from deepcross.training.spool import Selection
@@ -168,8 +168,11 @@ class _Continuation(Learning):
     base: Model
 
     def plan(self, prepared: Prepared, device: torch.device) -> Plan:
-        plan = super().plan(prepared, device)
-        return plan if plan.stops_early or self.settings.training.epochs else replace(plan, epochs=1)
+        """With a day's rows alone, the usual batches would give too few steps to follow the drift."""
+        training, usual = self.settings.training, super().plan(prepared, device).batch_size
+        smaller = msgspec.structs.replace(training, batch_size=training.batch_size or max(usual // 4, 32))
+        plan = make_plan(prepared.train.rows, smaller, device, prepared.valid is not None)
+        return plan if plan.stops_early or training.epochs else replace(plan, epochs=1)
 
     def start(self, prepared: Prepared, schedule: Plan, device: torch.device, pool: Executor) -> Stepper:
         scorer, uses = self.base.scorer, frequencies(prepared.encoder)
