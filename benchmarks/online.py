@@ -111,7 +111,8 @@ def against_catboost(ours: deepcross.Model, theirs: CatBoostClassifier, folder: 
             for name, taken in zip((from_rows, best), others, strict=True)
         ]
         rows.append([title, f"{first * 1e6:,.0f}", *figures])
-    return table(["Request", "deepcross, us", "CatBoost from lists or a frame, us", "CatBoost at its fastest, us"], rows)
+    header = ["Request", "deepcross, us", "CatBoost from lists or a frame, us", "CatBoost at its fastest, us"]
+    return table(header, rows)
 
 
 def by_vocabulary(rows: int, seconds: float) -> str:

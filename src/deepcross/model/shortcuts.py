@@ -108,7 +108,6 @@ def _relu(x: Tensor, inplace: bool = False) -> Step:
 _ANY: dict[str, Callable[..., Step | None]] = {
     "add": _arithmetic(np.add),
     "add_": _arithmetic(np.add, in_place=True),
-    "sub": _arithmetic(np.subtract),
     "mul": _arithmetic(np.multiply),
     "addcmul": lambda base, x, y: (lambda base, x, y: base + x * y, (base, x, y)),
     "lerp": lambda x, y, share: (lambda x, y, share: x + share * (y - x), (x, y, share)),

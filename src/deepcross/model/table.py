@@ -89,10 +89,10 @@ class Table:
 
     def gather(self, rows: Rows, out: Tensor) -> None:
         if out.is_cpu:
-            return self.gather_into(rows, out.numpy())
+            self.gather_into(rows, out.numpy())
+            return
         for shelf in self.shelves:
             gather_in_torch(shelf, rows, self.scale_bags, out)
-        return None
 
     def gather_into(self, rows: Rows, out: Floats) -> None:
         for shelf in self.shelves:
