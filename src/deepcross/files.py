@@ -4,13 +4,16 @@ import os
 import re
 import secrets
 import shutil
+import socket
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from deepcross.errors import InputError
 
 PathLike = str | os.PathLike[str]
+_PREFIX = "deepcross-scratch-"
 
 
 def local_path(path: PathLike) -> Path:
@@ -56,3 +59,28 @@ def move(source: Path, target: Path) -> None:
     if target.exists():
         shutil.copymode(target, source)
     source.replace(target)
+
+
+@contextmanager
+def scratch_folder(parent: PathLike | None = None) -> Iterator[Path]:
+    """A private folder, which is removed afterwards. It first clears away those of runs that were killed."""
+    from filelock import FileLock
+
+    home = Path(parent or tempfile.gettempdir()).expanduser()
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=home))
+    except OSError as error:
+        raise InputError(f"Cannot write in {home}: {error.strerror}. Choose another place with --scratch.") from error
+    try:
+        with FileLock(folder / "lock"):
+            for other in home.glob(f"{_PREFIX}*"):
+                # A lock says nothing to another machine, and a folder without its owner is only just being made.
+                with suppress(OSError):
+                    if not other.is_symlink() and (other / "owner").read_text() == socket.gethostname():
+                        with FileLock(other / "lock", timeout=0):
+                            shutil.rmtree(other)
+            (folder / "owner").write_text(socket.gethostname())
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -74,7 +74,7 @@ def test_the_model_is_that_of_the_clean_file(model, caplog):
 
 def test_evaluation_is_that_of_the_clean_file(model):
     save("clean.csv")
-    bad = save("dirty.csv", BAD_CELLS)
+    bad = save("dirty.csv", BAD_CELLS + BAD_LABELS)
     dirty, clean = model.evaluate("dirty.csv", **SKIP), model.evaluate("clean.csv")
     assert (dirty.rows, dirty.log_loss) == (400, pytest.approx(clean.log_loss))
     assert skipped().keys() == bad.keys()

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from math import inf, nan
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -12,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from deepcross import InputError
 from deepcross.config import Reading
-from deepcross.data.cells import id_spans, split
+from deepcross.data.cells import as_text, id_spans, split
+from deepcross.data.frames import read_frame
 from deepcross.data.numbers import number_ids, parse_numbers, require_numbers
 from deepcross.data.source import Source
 from deepcross.data.times import ELAPSED, parse_times
@@ -152,3 +154,15 @@ def test_a_day_and_a_month_are_never_swapped():
 def test_what_is_not_a_time():
     assert parse_times(pa.array(["2023-02-29", "2024-01-31 25:00", "soon", "20240131", "45322"]), None)[1].all()
     assert parse_times(pa.array(["45322"]), None, ELAPSED)[0] == [45322]
+
+
+def test_float32_numbers_equal_their_text():
+    random = np.random.default_rng(0)
+    texts = [f"{value:.6g}" for value in random.normal(size=2000) * 10.0 ** random.integers(-9, 6, 2000)] + ["0", "inf"]
+    np.testing.assert_array_equal(parse_numbers(pa.array(np.float32(texts)), None)[0], np.float64(texts))
+
+
+@pytest.mark.parametrize("cell", [2.0, 2.5, 1e-7, True, np.float32(0.1)])
+def test_a_cell_is_spelled_the_same_beside_other_types(cell):
+    alone, mixed = (as_text([*read_frame({"a": [cell, *more]})][-1].columns["a"])[0] for more in ([], ["x"]))
+    assert alone == mixed

@@ -26,8 +26,8 @@ import deepcross
 from deepcross.cli import main
 from deepcross.deploy.server import Options
 from deepcross.deploy.server.access import Gate
-from deepcross.deploy.server.copies import private_folder
 from deepcross.deploy.server.supervisor import Supervisor
+from deepcross.files import scratch_folder
 
 ROW = {"user": "u3", "ad": "a1", "price": 0.25, "size": 1}
 
@@ -210,13 +210,13 @@ def test_old_models_are_freed_and_a_dropped_column_may_return(models, folder):
 
 
 def test_only_what_a_killed_server_left_is_cleaned_up(temporary):
-    (temporary / "deepcross-serve-mine" / "model-1").mkdir(parents=True)
-    with private_folder() as running:
+    (temporary / "deepcross-scratch-mine" / "model-1").mkdir(parents=True)
+    with scratch_folder() as running:
         (running / "model-1").mkdir()
-        killed = Path(shutil.copytree(running, temporary / "deepcross-serve-killed"))
-        with private_folder():
+        killed = Path(shutil.copytree(running, temporary / "deepcross-scratch-killed"))
+        with scratch_folder():
             assert running.exists() and not killed.exists()
-    assert [path.name for path in temporary.iterdir()] == ["deepcross-serve-mine"]
+    assert [path.name for path in temporary.iterdir()] == ["deepcross-scratch-mine"]
 
 
 @pytest.mark.parametrize(

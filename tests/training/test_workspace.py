@@ -6,8 +6,8 @@ import pytest
 from helpers import ads_log, quick_train, toy_log
 
 from deepcross import InputError
+from deepcross.files import scratch_folder
 from deepcross.training.job import Job
-from deepcross.training.workspace import scratch_folder
 
 
 @pytest.fixture

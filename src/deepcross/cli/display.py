@@ -6,23 +6,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from deepcross.analysis.markup import figure
+
 if TYPE_CHECKING:
     from deepcross.analysis.evaluation import Evaluation
-    from deepcross.analysis.metrics import Metrics
     from deepcross.data.roles import Role
     from deepcross.model.summary import Summary
     from deepcross.training.demo import Contender
 
-_METRICS = {
-    "auc": "AUC",
-    "log_loss": "log loss",
-    "normalized_entropy": "normalised entropy",
-    "pr_auc": "PR-AUC",
-    "accuracy": "accuracy",
-    "calibration": "predicted / observed",
-    "expected_calibration_error": "calibration error",
-    "click_rate": "click rate",
-}
 _SEGMENTS_SHOWN = 30
 
 Result = TypeVar("Result")
@@ -44,21 +35,6 @@ def table(rows: Iterable[Sequence[str]]) -> str:
         for row in cells
     )
     return "\n".join(line.rstrip() for line in lines)
-
-
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4f}"
-
-
-def _metrics(metrics: "Metrics") -> list[tuple[str, str]]:
-    return [
-        (
-            title,
-            f"undefined: {metrics.undefined[name]}" if name in metrics.undefined else figure(getattr(metrics, name)),
-        )
-        for name, title in _METRICS.items()
-        if name in metrics.undefined or getattr(metrics, name) is not None
-    ]
 
 
 def roles(result: dict[str, list["Role"]]) -> str:
@@ -87,14 +63,16 @@ def summary(result: "Summary", out: str) -> str:
         *(("" if at else "crosses", cross) for at, cross in enumerate(result.crosses or ["none"])),
         ("calibrator", "kept" if result.calibrated else "none"),
         ("validation", result.validation),
-        *((f"  {title}", value) for title, value in (_metrics(result.metrics) if result.metrics else ())),
+        *((f"  {title}", value) for title, value in (result.metrics.listed() if result.metrics else ())),
         *(("WARNING", warning) for warning in result.warnings),
     ]
     return table(rows)
 
 
 def evaluation(result: "Evaluation") -> str:
-    rows = [("rows", f"{result.rows:,}"), *_metrics(result)]
+    from deepcross.analysis.metrics import TITLES
+
+    rows = [("rows", f"{result.rows:,}"), *result.listed()]
     if group := result.group:
         rows += [("group AUC", figure(group.auc)), ("NDCG", figure(group.ndcg))]
         rows.append(("groups", f"{group.groups:,} scored, {group.skipped:,} skipped for having one class"))
@@ -108,7 +86,7 @@ def evaluation(result: "Evaluation") -> str:
             (value, f"{metrics.rows:,}", *(figure(getattr(metrics, name)) for name in names))
             for value, metrics in list(result.segments.items())[:_SEGMENTS_SHOWN]
         ]
-        parts.append(table([("segment", "rows", *(_METRICS[name] for name in names)), *segments]))
+        parts.append(table([("segment", "rows", *(TITLES[name] for name in names)), *segments]))
         if (more := len(result.segments) - _SEGMENTS_SHOWN) > 0:
             parts[-1] += f"\n... and {more:,} smaller segments, which --json lists"
     if unknown := sorted(((rate, column) for column, rate in result.unknown_rate.items() if rate), reverse=True):

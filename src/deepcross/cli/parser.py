@@ -38,10 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"deepcross {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
     for name in COMMANDS:
-        try:
-            command = import_module(f"deepcross.cli.commands.{name}")
-        except ModuleNotFoundError:
-            continue
+        command = import_module(f"deepcross.cli.commands.{name}")
         sub = subparsers.add_parser(
             name,
             help=command.__doc__,

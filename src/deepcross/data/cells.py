@@ -48,7 +48,8 @@ def as_text(cells: pa.Array) -> pa.Array:
     try:
         return cells.cast(pa.string())
     except pa.ArrowException:
-        raise CellError(0, f"cannot read {cells.type} as single values. Give it another role.") from None
+        first = int(true_at(cells.is_valid()).argmax())
+        raise CellError(first, f"cannot read {cells.type} as single values. Give it another role.") from None
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
@@ -78,12 +79,12 @@ def _view(buffer: Any, dtype: Any) -> NDArray[Any]:
 def id_spans(cells: pa.Array) -> Spans:
     """Cells as ids: trimmed, and 7.0 as 7. An id never passes through a float."""
     spans = raw_spans(as_text(cells))
-    _trim_ids(*spans)
+    trim_ids(*spans)
     return spans
 
 
 @kernel
-def _trim_ids(data: Bytes, starts: Longs, ends: Longs) -> None:
+def trim_ids(data: Bytes, starts: Longs, ends: Longs) -> None:
     for row in range(len(starts)):
         start, end = starts[row], ends[row]
         while start < end and data[start] <= _SPACE:

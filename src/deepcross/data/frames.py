@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from deepcross.data.batch import Batch
+from deepcross.data.cells import as_text
 from deepcross.data.limits import check_width
 from deepcross.errors import InputError
 
@@ -90,12 +91,20 @@ def _table(columns: Iterable[tuple[Any, Any]]) -> pa.Table:
 def _array(cells: Any) -> pa.Array:
     """A column of Python values. Mixed types, such as 7 beside "7", and huge integers become text."""
     try:
-        return pa.array(cells, from_pandas=True)
+        array = pa.array(cells, from_pandas=True)
+        # Beside dates, Arrow takes a whole number for microseconds.
+        if not (pa.types.is_temporal(array.type) and any(isinstance(cell, int) for cell in cells)):
+            return array
     except (pa.ArrowException, OverflowError):
-        return pa.array([_text(cell) for cell in cells], pa.string())
+        pass
+    return pa.array([_text(cell) for cell in cells], pa.string())
 
 
 def _text(cell: Any) -> str | None:
+    """As the cell would be spelled in a column of its own type, so that its neighbours do not change it."""
+    if isinstance(cell, bool | np.bool_ | float | np.floating):
+        spelled: str | None = as_text(pa.array([cell]))[0].as_py()
+        return spelled
     if isinstance(cell, list | tuple | np.ndarray):
         return f"[{', '.join(_text(item) or '' for item in cell)}]"
     return None if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT")) else str(cell)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deepcross.data.cells import as_text, holds, matches, plain, refuse, trimmed, true_at
-from deepcross.kernels import Doubles, Mask
+from deepcross.kernels import Doubles, Floats, Mask
 
 # Only for columns of numbers or times. In a category, NA is Namibia.
 MISSING = r"(?i)n/?a|nan|nat|null|none|nil|missing|\?|-+|\.|\\N|#N/A|<NA>"
@@ -13,6 +13,7 @@ MISSING = r"(?i)n/?a|nan|nat|null|none|nil|missing|\?|-+|\.|\\N|#N/A|<NA>"
 _PLAIN = r"(?i)[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
 _WITH_DOT = rf"{_PLAIN}|[+-]?[1-9]\d{{0,2}}(?:,\d{{3}})+(?:\.\d*)?"
 _WITH_COMMA = r"(?i)[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:e[+-]?\d+)?|inf|infinity)"
+_TENS = np.array([float(10**power) for power in range(23)])
 _SYMBOLS = "[$€£¥%\u00a0\u202f]"
 
 
@@ -20,6 +21,8 @@ def parse_numbers(cells: pa.Array, decimal: str | None) -> tuple[Doubles, Mask]:
     """The values, with NaN for none, and which cells hold something other than a number or a blank."""
     cells = plain(cells)
     nothing = np.zeros(len(cells), bool)
+    if pa.types.is_float32(cells.type):
+        return _as_written(cells.to_numpy(zero_copy_only=False)), nothing
     if not _is_numeric(cells.type):
         decimal = _mark(cells, decimal)
         cells = as_text(cells)
@@ -35,6 +38,15 @@ def require_numbers(cells: pa.Array, decimal: str | None) -> Doubles:
     values, stray = parse_numbers(cells, decimal)
     refuse(stray, cells, "{} is not a number. Correct the cell.")
     return values
+
+
+def _as_written(values: Floats) -> Doubles:
+    """0.46 in float32 as 0.46, not 0.4600000083, or it would fall on another side of a quantile than the text does."""
+    wide = values.astype(np.float64)
+    with np.errstate(all="ignore"):
+        scale = _TENS.take((6 - np.floor(np.log10(np.abs(values)))).astype(np.int64), mode="clip")
+        short = np.rint(wide * scale) / scale
+    return np.where(short.astype(np.float32) == values, short, wide)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -60,12 +60,12 @@ def _parse_spelled(text: pa.Array, date_order: str | None, packed: str | None) -
     digits = matches(text, r"\d{1,19}(?:\.\d+)?")
     seconds = np.full(len(text), np.nan)
     open_order = np.zeros(len(text), bool)
-    seconds[digits] = _from_digits(text.filter(pa.array(digits)).cast(pa.float64()).to_numpy(), packed)
+    seconds[digits] = from_digits(text.filter(pa.array(digits)).cast(pa.float64()).to_numpy(), packed)
     seconds[~digits], open_order[~digits] = _from_words(text.filter(pa.array(~digits)), date_order)
     return seconds, np.isnan(seconds) & true_at(text.is_valid()) & ~matches(text, MISSING), open_order
 
 
-def _from_digits(values: Doubles, packed: str | None) -> Doubles:
+def from_digits(values: Doubles, packed: str | None) -> Doubles:
     if packed is None or packed == ELAPSED:
         per_second: Doubles = np.select([values > 1e17, values > 1e14, values > 1e11], [1e9, 1e6, 1e3], 1)
         # Among dates, 20240131 or a spreadsheet's 45322 is not a moment in 1970.

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from deepcross.data.batch import Batch
-from deepcross.data.cells import refuse
 from deepcross.data.roles import Role
-from deepcross.data.times import parse_times
+from deepcross.data.times import require_times
 from deepcross.features.base import Builder, Feature
 from deepcross.features.category import Category
 from deepcross.features.number import Number
@@ -22,12 +21,7 @@ _ON_TRIAL: tuple[Part, ...] = ("day", "month", "date", "date-hour")
 
 
 def read_seconds(batch: Batch, column: str, packed: str | None) -> Doubles:
-    def parse(cells: pa.Array) -> Doubles:
-        seconds, stray = parse_times(cells, batch.spelling.date_order, packed)
-        refuse(stray, cells, "{} is not a time. Correct the cell, or train with this column under --category.")
-        return seconds
-
-    return batch.read_once(column, "seconds", parse)
+    return batch.read_once(column, "seconds", lambda cells: require_times(cells, batch.spelling.date_order, packed))
 
 
 def calendar_parts(seconds: Doubles) -> dict[Part, Longs]:

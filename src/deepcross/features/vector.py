@@ -13,7 +13,7 @@ from deepcross.errors import InputError
 from deepcross.features.base import Builder, Feature, Input
 from deepcross.kernels import Doubles, Floats
 
-_FARTHEST = 10.0
+FARTHEST = 10.0
 
 
 class FloatBlock(Feature, kw_only=True):
@@ -50,7 +50,7 @@ class FloatBlock(Feature, kw_only=True):
 
 
 def standardised(floats: Floats, mean: Doubles, spread: Doubles) -> Doubles:
-    scaled: Doubles = np.minimum(np.maximum((floats - mean) / spread, -_FARTHEST), _FARTHEST)
+    scaled: Doubles = np.minimum(np.maximum((floats - mean) / spread, -FARTHEST), FARTHEST)
     scaled[np.isnan(scaled)] = 0
     return scaled
 
@@ -63,7 +63,7 @@ class Vector(FloatBlock, kw_only=True):
             offsets, items = split(cells, self.delimiter)
             lengths = np.diff(offsets)
             refuse((lengths != 0) & (lengths != self.width), cells, f"{{}} does not hold {self.width} numbers.")
-            values, stray = parse_numbers(items, ".")
+            values, stray = parse_numbers(items.cast(pa.float64()) if pa.types.is_float32(items.type) else items, ".")
             bad = np.zeros(len(cells), bool)
             bad[lengths > 0] = stray.reshape(-1, self.width).any(1)
             refuse(bad, cells, "{} holds something other than numbers. Correct the cell.")

@@ -116,7 +116,7 @@ def compare(
         weight = first.description.labels.weight
         with paths[0].open("wb") as one, paths[1].open("wb") as other:
             for batch, *scores in first.map(
-                source, extra, scored, None if weight in second.encoder.columns else weight
+                source, extra, scored, None if weight in second.encoder.columns else weight, labelled=True
             ):
                 ledger.add(batch, NO_SCORES, {})
                 one.write(scores[0].tobytes())

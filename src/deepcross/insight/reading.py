@@ -90,7 +90,10 @@ def scan(model: Model, source: Source, ledger: Ledger, size: int, seed: int, *, 
 
     kept: list[tuple[Longs, Sample]] = []
     limit, read, held = np.iinfo(np.int64).max, 0, 0
-    for batch, probability, parsed in model.map(source, ledger.columns, work, model.description.labels.weight):
+    labels = model.description.labels
+    for batch, probability, parsed in model.map(
+        source, ledger.columns, work, labels.weight, labelled=labels.column in ledger.columns
+    ):
         ledger.add(batch, probability, encoder.unknown(parsed) if score else {})
         draws = fates(batch, seed)
         chosen = np.flatnonzero(draws <= limit)

@@ -28,6 +28,7 @@ from deepcross.model.scorer import Scorer
 from deepcross.model.shrinking import shrink
 from deepcross.model.stored import Description as Description
 from deepcross.model.stored import Stored, TableType
+from deepcross.nn import NETWORKS
 from deepcross.threads import ordered
 
 if TYPE_CHECKING:
@@ -128,8 +129,10 @@ class Model:
 
         Without `out` they go to standard output. `keep` copies columns, and `threshold` adds a 0/1 prediction.
         """
-        keep, scored = _names(keep), self._scored(keep, threshold)
-        source = self.source(data, reading)
+        source, keep = self.source(data, reading), _names(keep)
+        if source.rejects.skipping:  # A skipped row gets no line, so each line says which row it scores.
+            keep += [name for name in ["input_file"] * (len(source.files) > 1) + ["input_row"] if name not in keep]
+        scored = self._scored(keep, threshold)
         if out is not None and source.holds_file(Path(out)):
             raise InputError(f"{out} is also the input. Write the scores to another file.")
 
@@ -164,7 +167,7 @@ class Model:
             probability, parsed = self.score(batch)
             return batch, probability, self.encoder.unknown(parsed)
 
-        for result in self.map(source, tally.columns, scored, optional=labels.weight):
+        for result in self.map(source, tally.columns, scored, optional=labels.weight, labelled=True):
             tally.add(*result)
         return tally.finish(source.name)
 
@@ -209,10 +212,19 @@ class Model:
         work: Callable[[Batch], Result],
         optional: str | None = None,
         context: Row | None = None,
+        labelled: bool = False,
     ) -> Iterator[Result]:
         """`work` on each piece of the data, in order. Threads start only if there is more than one piece."""
+        labels = self.description.labels
+
+        def check(batch: Batch) -> None:
+            work(batch)
+            if labelled:  # The caller reads the labels, so a bad one makes a bad row.
+                weight = labels.weight if labels.weight in batch.columns else None
+                msgspec.structs.replace(labels, weight=weight).read(batch)
+
         read = with_context(iter(source), context, self.encoder.columns) if context else iter(source)
-        batches = source.passing(select(read, [*self.encoder.columns, *extra], optional), work)
+        batches = source.passing(select(read, [*self.encoder.columns, *extra], optional), check)
         pieces = (piece for batch in batches for piece in batch.pieces(_PIECE_ROWS))
         first = list(islice(pieces, 2))
         if len(first) < 2:
@@ -265,6 +277,8 @@ def load(path: PathLike, *, precision: str = "float32", mmap: bool = False) -> M
     if precision not in ("float32", "bfloat16"):
         raise InputError(f"The precision is float32 or bfloat16, not {precision!r}. For int8 tables, shrink the model.")
     stored = storage.read(path, Stored, mmap=mmap)
+    if (name := stored.settings.network.name) not in NETWORKS:
+        raise InputError(f"{path} uses the network {name!r}. In Python, give its class to deepcross.nn.register.")
     try:
         return _opened(stored, precision == "bfloat16")
     except storage.DAMAGE as error:

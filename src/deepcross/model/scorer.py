@@ -15,7 +15,7 @@ from deepcross.features.number import PIECES
 from deepcross.features.rows import Rows
 from deepcross.features.vocabulary import UNKNOWN
 from deepcross.kernels import Floats
-from deepcross.model.table import Field, Part, Table
+from deepcross.model.table import Field, Part, Table, upload
 from deepcross.nn import NETWORKS
 from deepcross.nn.stem import Stem
 
@@ -97,7 +97,8 @@ class Scorer(nn.Module):
             blocks.append(width if published and block.size >= WIDE else block.size)
             self._filled += block.size
         self.numbers = numbers = len(encoder.inputs("piecewise"))
-        padding = -(sum(blocks) + numbers * width) % _ALIGNMENT
+        # Batch norm in the cross tower would magnify the rounding errors of constant columns.
+        padding = 0 if settings.batch_norm == "both" else -(sum(blocks) + numbers * width) % _ALIGNMENT
         self.gathered_width = self._filled + padding
         blocks += [padding] * bool(padding) + [width] * numbers
 
@@ -133,9 +134,9 @@ class Scorer(nn.Module):
             self.gather_into(rows, gathered.numpy())
         else:
             gathered = torch.zeros(rows.size, self.gathered_width, device=device)
-            gathered[:, self._embedded : self._filled] = torch.from_numpy(rows.floats).to(device)
+            gathered[:, self._embedded : self._filled] = upload(rows.floats, device)
             self.table.gather(rows, gathered)
-        return gathered, torch.from_numpy(rows.positions).to(device)
+        return gathered, upload(rows.positions, device)
 
     def gather_into(self, rows: Rows, out: Floats) -> None:
         out[:, self._embedded : self._filled], out[:, self._filled :] = rows.floats, 0

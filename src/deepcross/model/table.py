@@ -134,21 +134,29 @@ class Lookups(NamedTuple):
     shares: Tensor
 
 
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory a copy only joins the GPU's queue, so the host goes on to the batches after this one."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
 def lookups(shelf: Shelf, rows: Rows, scale_bags: bool, columns: int) -> Lookups:
-    single = shelf.fields[shelf.fields[:, IS_BAG] == 0]
-    row_starts = np.arange(rows.size) * columns
-    entries = [(rows.ids[:, single[:, SOURCE]] + single[:, BASE]).ravel()]
-    starts = [(row_starts[:, None] + single[:, START]).ravel()]
-    shares = [np.ones(len(entries[0]))]
-    for source, _, base, start in shelf.fields[shelf.fields[:, IS_BAG] == 1]:
-        offsets = rows.bag_offsets[:, source]
-        sizes = np.diff(offsets)
-        entries.append(rows.bag_ids[offsets[0] : offsets[-1]] + base)
-        starts.append(np.repeat(row_starts + start, sizes))
-        shares.append(np.repeat(np.maximum(sizes, 1) ** (-0.5 if scale_bags else 0.0), sizes))
+    """Only the ids go to the device. All sizes are known on the host, which therefore never waits."""
     device = shelf.weight.device
-    entry, first, share = (torch.from_numpy(np.concatenate(parts)).to(device) for parts in (entries, starts, shares))
-    return Lookups(entry, first[:, None] + torch.arange(shelf.weight.shape[1], device=device), share.float()[:, None])
+    single = upload(shelf.fields[shelf.fields[:, IS_BAG] == 0], device)
+    row_starts = torch.arange(rows.size, device=device) * columns
+    entries = [(upload(rows.ids, device)[:, single[:, SOURCE]] + single[:, BASE]).ravel()]
+    starts = [(row_starts[:, None] + single[:, START]).ravel()]
+    shares = [torch.ones(len(entries[0]), device=device)]
+    for source, _, base, start in shelf.fields[shelf.fields[:, IS_BAG] == 1].tolist():
+        offsets = rows.bag_offsets[:, source]
+        sizes = upload(np.diff(offsets), device)
+        entries.append(upload(rows.bag_ids[offsets[0] : offsets[-1]].astype(np.int64), device) + base)
+        owners = torch.repeat_interleave(sizes, output_size=len(entries[-1]))
+        starts.append(row_starts[owners] + start)
+        shares.append(sizes[owners] ** (-0.5 if scale_bags else 0.0))
+    cells = torch.cat(starts)[:, None] + torch.arange(shelf.weight.shape[1], device=device)
+    return Lookups(torch.cat(entries), cells, torch.cat(shares)[:, None])
 
 
 def gather_in_torch(shelf: Shelf, rows: Rows, scale_bags: bool, out: Tensor) -> None:

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from deepcross.config import Settings
 from deepcross.data.source import Data
 from deepcross.errors import InputError, require_extra
-from deepcross.files import PathLike
+from deepcross.files import PathLike, scratch_folder
 from deepcross.model import storage
 from deepcross.model.lanes import lane_count, lanes
 from deepcross.model.model import Model
@@ -24,7 +24,6 @@ from deepcross.training.hardware import find_device
 from deepcross.training.job import Job
 from deepcross.training.loop import Callback
 from deepcross.training.progress import Progress
-from deepcross.training.workspace import scratch_folder
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from deepcross.features.rows import Rows
 from deepcross.kernels import Floats
 from deepcross.model.calibration import Calibration
 from deepcross.model.scorer import Scorer
-from deepcross.model.table import Table
+from deepcross.model.table import Table, upload
 from deepcross.nn import dropout
 from deepcross.team import Team
 from deepcross.training.cache import Examples
@@ -95,7 +95,7 @@ class Stepper:
     def _backward(self, lane: int, part: Examples, unit: float, out: Tensor) -> Tensor:
         scorer, device = self.scorer, self.scorer.device
         dropout.generator.set(self._generators[lane])
-        label, weight = (torch.from_numpy(values).to(device) for values in (part.label, part.weight / unit))
+        label, weight = (upload(values, device) for values in (part.label, part.weight / unit))
 
         def criterion(logits: Tensor) -> Tensor:
             if self._calibration:

@@ -15,7 +15,7 @@ import numpy as np
 from deepcross.config import Config, Settings, resolve
 from deepcross.data.source import Data
 from deepcross.errors import InputError, require_extra
-from deepcross.files import PathLike, replacing
+from deepcross.files import PathLike, replacing, scratch_folder
 from deepcross.model import storage
 from deepcross.model.summary import Check
 from deepcross.team import ALONE
@@ -24,7 +24,7 @@ from deepcross.training.api import train
 from deepcross.training.distributed import find_team
 from deepcross.training.progress import Progress
 from deepcross.training.validation import DivergedError
-from deepcross.training.workspace import cache_key, scratch_folder
+from deepcross.training.workspace import cache_key
 
 require_extra("tune", "optuna")
 import optuna  # noqa: E402

@@ -1,7 +1,6 @@
 """Write a probability for each row"""
 
 from argparse import ArgumentParser
-from pathlib import Path
 from typing import Any
 
 import deepcross
@@ -19,7 +18,4 @@ def arguments(parser: ArgumentParser) -> None:
 
 def run(model: str, data: list[str], keep: str = "", **options: Any) -> None:
     kept = [name.strip() for name in keep.split(",") if name.strip()]
-    if options.get("on_bad_rows") == "skip":  # A skipped row gets no line, so each line says which row it scores.
-        several = len(data) > 1 or not (data == ["-"] or Path(data[0]).is_file())
-        kept += [name for name in ["input_file"] * several + ["input_row"] if name not in kept]
     deepcross.load(model).write_predictions(data, keep=kept, **options)

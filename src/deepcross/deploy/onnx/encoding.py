@@ -17,7 +17,7 @@ from deepcross.features.index import ABSENT
 from deepcross.features.number import Number, NumberAsCategory
 from deepcross.features.tags import Tags, WholeTags
 from deepcross.features.time import Calendar, Trend
-from deepcross.features.vector import _FARTHEST, Vector
+from deepcross.features.vector import FARTHEST, Vector
 from deepcross.features.vocabulary import Vocabulary
 
 _BOOLEANS = ["true", "True", "TRUE", "false", "False", "FALSE"]
@@ -120,7 +120,7 @@ class Encoding:
         (values,) = self._each_item(items.op("Slice", [0], [feature.width], [1]), read)
         self.unread.append(~(counts.equals(0) | counts.equals(feature.width)))
         scaled = (values.cast(np.float32).cast(np.float64) - np.array(feature.mean)) / np.array(feature.spread)
-        return scaled.op("Clip", -_FARTHEST, _FARTHEST).unless(values.op("IsNaN"), 0).cast(np.float32)
+        return scaled.op("Clip", -FARTHEST, FARTHEST).unless(values.op("IsNaN"), 0).cast(np.float32)
 
     def _number(self, feature: Number) -> Value:
         cells = self._cells[feature.column]

@@ -21,7 +21,7 @@ def seconds(cells: Value, date_order: str | None, packed: str | None) -> list[Va
     digits, written = text.matches(_DIGITS), text.matches(_WRITTEN)
     missing = text.matches(f"|{MISSING}")
     zeros = graph.tensor(0, np.int64).op("Expand", cells.rows())
-    counted, real = graph.when(digits, lambda: _from_digits(text.where(digits, "0"), packed), [zeros, digits])
+    counted, real = graph.when(digits, lambda: from_digits(text.where(digits, "0"), packed), [zeros, digits])
     dated, valid = graph.when(written, lambda: _from_date(text.where(written, ""), date_order), [zeros, written])
     return [dated.where(written, counted), missing, ~(missing | (digits & real) | (written & valid))]
 
@@ -41,7 +41,7 @@ def calendar_part(moment: Value, part: str) -> Value:
     return day - (month * 153 + 2) / 5 + 1 if part == "day" else (month + 2) % 12 + 1
 
 
-def _from_digits(text: Value, packed: str | None) -> list[Value]:
+def from_digits(text: Value, packed: str | None) -> list[Value]:
     values = text.cast(np.float64)
     whole = values.cast(np.int64)
     if packed is None or packed == ELAPSED:

@@ -6,32 +6,11 @@ overwritten changes the scores. A copy is also what the checksums were tested on
 
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock
 
 from deepcross.model.storage import MANIFEST
 
 State = tuple[tuple[str, int, int, int, int], ...]
-_PREFIX = "deepcross-serve-"
-_LOCK = ".deepcross-serve.lock"
-
-
-@contextmanager
-def private_folder() -> Iterator[Path]:
-    """A folder that only this user can read. Those that killed servers left behind are removed."""
-    for lock in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}")):
-        # A folder with no copy yet may be that of a server which is about to take its lock.
-        if not lock.parent.is_symlink() and any(lock.parent.glob("model-*")):
-            with suppress(OSError), FileLock(lock, blocking=False):
-                shutil.rmtree(lock.parent)
-    with (
-        tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as folder,
-        FileLock(Path(folder, _LOCK)),
-    ):
-        yield Path(folder)
 
 
 def state_of(folder: Path) -> State:

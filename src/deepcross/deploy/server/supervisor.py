@@ -20,7 +20,7 @@ from deepcross.deploy.server.served import Contract
 from deepcross.deploy.server.signals import handled
 from deepcross.deploy.server.worker import BACKLOG, Load, Setup, work
 from deepcross.errors import InputError
-from deepcross.files import PathLike
+from deepcross.files import PathLike, scratch_folder
 from deepcross.model.storage import MANIFEST
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class Supervisor:
         options, gate = self._options, Gate.of(self._options)
         with ExitStack() as stack:
             self._listener = stack.enter_context(bind(options, gate))
-            private = stack.enter_context(copies.private_folder())
+            private = stack.enter_context(scratch_folder())
             self._setup = Setup(options, options.name or self._folder.name, gate, private, self._load)
             self._events = Events(private)
             self._seen = self._tried = copies.state_of(self._folder)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from deepcross.data.cells import Spans, _trim_ids
+from deepcross.data.cells import Spans, trim_ids
 from deepcross.kernels import Bytes, Doubles, Longs, Mask, exact_kernel, inline
 
 # How a column is read: as `Category`, `NumberAsCategory` or `Number` would.
@@ -61,7 +61,7 @@ def read_columns(columns: Sequence[Sequence[Any]], forms: Longs, rows: int) -> P
     ids = _read(message, places, forms, text, starts, ends, first, numbers, odd)
     text.setflags(write=False)
     spans = Spans(text, starts[:ids], ends[:ids])
-    _trim_ids(*spans)
+    trim_ids(*spans)
     return Packed(spans, first, numbers, odd)
 
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
-from deepcross.data.cells import Spans, _trim_ids, raw_spans
-from deepcross.data.times import _from_digits
+from deepcross.data.cells import Spans, raw_spans, trim_ids
+from deepcross.data.times import from_digits
 from deepcross.features.match import Keyed, Match, agreement, keyed
 from deepcross.features.online.packed import LONGEST
 from deepcross.features.tags import Tags, WholeTags
@@ -55,7 +55,7 @@ class Cells:
         lists = self._tags(feature)
         items = list(chain.from_iterable(lists))
         spans = _spans(items) or raw_spans(pa.array(items, pa.string()))
-        _trim_ids(*spans)
+        trim_ids(*spans)
         return _offsets(lists, np.int32), spans
 
     def text(self, feature: Text) -> tuple[Codes, Spans]:
@@ -150,7 +150,7 @@ def _seconds(cells: Sequence[Any], packed: str | None) -> Doubles:
             _require(bool(_DIGITS.fullmatch(str(cell).removesuffix(".0"))))
             digits[row] = float(cell)
     if digits:
-        seconds[list(digits)] = counted = _from_digits(np.array(list(digits.values())), packed)
+        seconds[list(digits)] = counted = from_digits(np.array(list(digits.values())), packed)
         _require(not np.isnan(counted).any())
     return seconds
 
