@@ -10,3 +10,14 @@ os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "numba")
 
 pytest.register_assert_rewrite("helpers")
+
+
+@pytest.fixture(autouse=True)
+def only_built_in_networks():
+    """Training with a module class registers it."""
+    from deepcross.nn import NETWORKS
+
+    before = dict(NETWORKS)
+    yield
+    NETWORKS.clear()
+    NETWORKS.update(before)

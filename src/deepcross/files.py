@@ -66,12 +66,12 @@ def scratch_folder(parent: PathLike | None = None) -> Iterator[Path]:
     """A private folder, which is removed afterwards. It first clears away those of runs that were killed."""
     from filelock import FileLock
 
-    home = Path(parent or tempfile.gettempdir()).expanduser()
+    home = local_path(parent or tempfile.gettempdir()).expanduser()
     try:
         home.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=home))
     except OSError as error:
-        raise InputError(f"Cannot write in {home}: {error.strerror}. Choose another place with --scratch.") from error
+        raise InputError(f"Cannot write in {home}: {error.strerror}. Choose another place.") from error
     try:
         with FileLock(folder / "lock"):
             for other in home.glob(f"{_PREFIX}*"):

@@ -119,7 +119,6 @@ def usual(tmp_path_factory):
     return Exported(trained(share=["user+last_user"], negative_rate=0.5), tmp_path_factory.mktemp("onnx"))
 
 
-@deepcross.nn.register
 class Halves(torch.nn.Module):
     def __init__(self, width, outputs):
         super().__init__()

@@ -15,14 +15,6 @@ from deepcross import InputError
 from deepcross.nn import NETWORKS
 
 
-@pytest.fixture(autouse=True)
-def only_built_in_networks():
-    before = dict(NETWORKS)
-    yield
-    NETWORKS.clear()
-    NETWORKS.update(before)
-
-
 def test_callbacks_see_each_check_and_can_stop_the_run():
     seen = []
     model = quick_train(toy_log(600), epochs=9, callback=[seen.append, lambda check: check.epoch >= 2])
@@ -51,7 +43,10 @@ class Odd(nn.Module):
 def test_a_module_of_ones_own_trains_reproducibly_and_loads_once_registered(tmp_path):
     log = toy_log(2000)
     with torch_threads(2):
-        model, again = (quick_train(log, network=Odd, batch_size=256, epochs=6, out=tmp_path / "m") for _ in range(2))
+        model, again = (
+            quick_train(log, network=Odd, batch_size=256, epochs=6, weight_decay=1e-4, out=tmp_path / "m")
+            for _ in range(2)
+        )
     np.testing.assert_array_equal(model.predict(log), again.predict(log))
     assert model.evaluate(toy_log(1000, 1)).auc > 0.8
     assert (model.scorer.network.module.frozen, model.scorer.network.module.layers[0].out_features) == (1, 16)

@@ -27,6 +27,8 @@ def test_a_search_encodes_once_resumes_and_its_file_reproduces_the_model(tmp_pat
     assert len(reads) == 1
     assert main([*command, "--trials", "10"]) == 2
     assert main([*command, "--trials", "10", "--resume", "--seed", "1"]) == 2
+    with (tmp_path / "best.study").open("a") as journal:
+        journal.write('{"op_co')
     assert main([*command, "--trials", "10", "--resume"]) == 0
     second = json.loads(capsys.readouterr().out)
     assert (first["trials"], second["trials"]) == (4, 10)

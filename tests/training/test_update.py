@@ -133,3 +133,34 @@ def test_every_network_and_kind_of_column_updates_and_saves(network, tmp_path):
 def test_bad_updates_are_refused(base, log, options, message):
     with pytest.raises(InputError, match=message):
         update(base, log, **options)
+
+
+def test_a_few_rows_of_one_segment_do_not_move_batch_norm():
+    base, test = quick_train(toy_log(2000), batch_norm="deep"), toy_log(2000, 2)
+    log = toy_log(1500, 1)
+    updated = update(base, log[log.ad == "a5"], holdout=0, learning_rate=1e-12, row_learning_rate=1e-12)
+    assert updated.evaluate(test).log_loss == pytest.approx(base.evaluate(test).log_loss, abs=0.005)
+    assert updated.settings.training == base.settings.training
+
+
+def test_weights_that_only_get_worse_are_not_kept(base):
+    log = toy_log(1000, 1)
+    updated = update(base, log.assign(click=1 - log.click), valid=toy_log(1000, 2))
+    assert updated.summary.best_epoch == 0
+    for old, new in zip(base.scorer.parameters(), updated.scorer.parameters(), strict=True):
+        assert old.equal(new)
+
+
+def test_validating_on_rows_that_were_learned_is_warned_of(base):
+    assert "also training data" in update(base, toy_log(500, 1), valid=toy_log(2000)).summary.warnings[0]
+
+
+def test_the_checkpoint_of_another_base_is_refused(base, tmp_path):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        update(base, toy_log(500, 1), checkpoint=tmp_path, checkpoint_seconds=0, callback=stop)
+    other = quick_train(toy_log(2000), crosses=["user*ad"], callback=lambda _: True)
+    with pytest.raises(InputError, match="another model"):
+        update(other, toy_log(500, 1), checkpoint=tmp_path, resume=True)

@@ -31,7 +31,7 @@ def test_other_rows_other_features_or_damage_miss_the_cache(tmp_path, reads):
     toy_log(300).to_csv(file, index=False)
     quick_train(file, cache=cache)
     [stored] = cache.glob("*/train.arrow")
-    stored.write_bytes(stored.read_bytes()[:-9])
+    stored.write_bytes(stored.read_bytes()[:2000] + bytes(400) + stored.read_bytes()[2400:])
     quick_train(file, cache=cache)
     quick_train(file, cache=cache)
     assert len(reads) == 2
@@ -56,3 +56,12 @@ def test_too_little_disk_is_refused_and_nothing_is_left(option, tmp_path, monkey
 def test_a_live_run_keeps_its_scratch_folder(tmp_path):
     with scratch_folder(tmp_path) as first, scratch_folder(tmp_path) as second:
         assert sorted(tmp_path.iterdir()) == sorted([first, second])
+
+
+@pytest.mark.parametrize("option", ["checkpoint", "cache", "scratch", "tensorboard"])
+@pytest.mark.parametrize("place", ["model", "model/inner", "s3://bucket/key"])
+def test_other_folders_are_local_and_outside_the_model(option, place, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=r"outside it|URI"):
+        quick_train(toy_log(100), out="model", **{option: place})
+    assert not list(tmp_path.iterdir())

@@ -7,6 +7,8 @@ finds the whole old model or the whole new one, whenever the writer is stopped.
 import hashlib
 import json
 import re
+import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -22,7 +24,7 @@ from deepcross.errors import InputError
 from deepcross.features.base import Feature
 from deepcross.features.index import KeyIndex
 from deepcross.features.vocabulary import Vocabulary
-from deepcross.files import PathLike, move, scratch_beside
+from deepcross.files import PathLike, local_path, move, scratch_beside
 
 
 class Format(NamedTuple):
@@ -30,6 +32,7 @@ class Format(NamedTuple):
 
     noun: str
     version: int
+    remedy: str = "Copy it again, or train it again."
 
 
 FORMAT_VERSION = 2
@@ -45,7 +48,7 @@ Content = TypeVar("Content")
 
 def check_destination(path: PathLike, format: Format = MODEL) -> None:
     """Refuse a place that holds anything but a model."""
-    target = Path(path)
+    target = local_path(path)
     if not target.exists():
         return
     # A first save into an empty folder leaves these if it is killed.
@@ -94,6 +97,9 @@ def loads(text: str, tensors: bytes, kind: type[Content]) -> Content:
 def write(content: Any, path: PathLike, format: Format = MODEL) -> None:
     check_destination(path, format)
     target = Path(path).resolve()
+    for left in target.glob(f".{MANIFEST}.*.tmp"):  # By a save that was killed, since none takes an hour.
+        if time.time() - left.stat().st_mtime > 3600:
+            shutil.rmtree(left, ignore_errors=True)
     described, tensors = _taken_apart(content)
     manifest = {"format": f"deepcross-{format.noun}", "version": format.version, "written_by": __version__} | described
     # Inside an existing folder, since that may be a mount point or have a parent that is not writable.
@@ -103,7 +109,7 @@ def write(content: Any, path: PathLike, format: Format = MODEL) -> None:
             safetensors.numpy.save_file(tensors, staged)
         except SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from error
-        digest = _digest(staged)
+        digest = digest_of(staged)
         name = f"tensors-{digest[:16]}.safetensors"
         manifest["tensors"] = {"file": name, "sha256": digest}
         manifest["sha256"] = _checksum(manifest)
@@ -137,7 +143,7 @@ def read(path: PathLike, kind: type[Content], format: Format = MODEL, mmap: bool
         file = folder / Path(manifest["tensors"]["file"]).name
         if not file.is_file():
             raise ValueError(f"{file.name} is missing")
-        if _digest(file) != manifest["tensors"]["sha256"]:
+        if digest_of(file) != manifest["tensors"]["sha256"]:
             raise ValueError(f"{file.name} does not match its checksum")
         if mmap:
             return _rebuild(manifest, {name: t.numpy() for name, t in safetensors.torch.load_file(file).items()}, kind)
@@ -161,7 +167,7 @@ def _check_version(manifest: dict[str, Any], name: object, format: Format) -> No
 
 def damaged(path: PathLike, reason: object, format: Format = MODEL) -> InputError:
     reason = f"{reason} is missing" if isinstance(reason, KeyError) else str(reason).rstrip(".")
-    return InputError(f"The {format.noun} {path} is damaged: {reason}. Copy it again, or train it again.")
+    return InputError(f"The {format.noun} {path} is damaged: {reason}. {format.remedy}")
 
 
 def _rebuild(manifest: dict[str, Any], tensors: dict[str, np.ndarray], kind: type[Content]) -> Content:
@@ -215,7 +221,7 @@ def _read_manifest(folder: Path, format: Format) -> dict[str, Any]:
     return manifest
 
 
-def _digest(file: Path) -> str:
+def digest_of(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

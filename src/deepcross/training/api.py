@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import torch
 
-from deepcross.config import Config, resolve
+from deepcross.config import Config, Settings, resolve
 from deepcross.data.source import Data
 from deepcross.errors import InputError
 from deepcross.files import PathLike
@@ -67,9 +67,7 @@ def train(
     Raises:
         InputError: the data or the settings cannot be used. The message says where, and what to do.
     """
-    if isinstance(network := settings.get("network"), type):
-        settings["network"] = register(network).__name__
-    resolved, team = resolve(config, {"label": label, **settings}), find_team()
+    resolved, team = settings_of(config, label, settings), find_team()
     if cache is not None and scratch is not None:
         raise InputError("--cache and --scratch both say where the encoded rows go. Give one of them.")
     shared = msgspec.structs.replace(resolved, training=msgspec.structs.replace(resolved.training, device=""))
@@ -107,3 +105,9 @@ def train(
         callback=callback,
         tensorboard=tensorboard,
     )
+
+
+def settings_of(config: Config, label: str | None, keywords: dict[str, object]) -> Settings:
+    if isinstance(network := keywords.get("network"), type):
+        keywords = keywords | {"network": register(network).__name__}
+    return resolve(config, {"label": label, **keywords})

@@ -18,9 +18,10 @@ from deepcross.model import storage
 from deepcross.model.summary import Check
 from deepcross.team import Team
 
-_FORMAT = storage.Format("checkpoint", 1)
+_FORMAT = storage.Format("checkpoint", 1, "Leave out --resume to start anew.")
 _LEAST_SECONDS = 30
 _COST_RATIO = 50
+_OTHER = {"data": "other data", "start": "another model or other vectors to start from"}
 
 
 class Position(msgspec.Struct):
@@ -31,6 +32,8 @@ class Position(msgspec.Struct):
     rows: int = 0
     """Trained on, over all epochs. It gives the epoch and the place in that epoch's shuffle."""
     checked_at: int = 0
+    to_beat: float | None = None
+    """The validation loss of the starting weights, if those are worth keeping."""
     loss: float = 0.0
     """Summed over the rows since `checked_at`."""
     seconds: float = 0.0
@@ -69,7 +72,7 @@ class Checkpoints:
             found = self._shared(found)
         for name, value in found.run.items() if found else ():
             if run.get(name, value) != value:
-                change = "other data" if name == "data" else f"{name} = {value}, not {run[name]}"
+                change = _OTHER.get(name, f"{name} = {value}, not {run[name]}")
                 raise InputError(
                     f"The checkpoint {self.folder} is of a run with {change}. Leave out --resume to start anew."
                 )

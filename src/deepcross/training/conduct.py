@@ -1,5 +1,6 @@
 """What surrounds a training run or an update: its folders, threads, checkpoints and callbacks."""
 
+import errno
 import logging
 import os
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from deepcross.config import Settings
 from deepcross.data.source import Data
 from deepcross.errors import InputError, require_extra
-from deepcross.files import PathLike, scratch_folder
+from deepcross.files import PathLike, local_path, scratch_folder
 from deepcross.model import storage
 from deepcross.model.lanes import lane_count, lanes
 from deepcross.model.model import Model
@@ -48,6 +49,9 @@ def conduct(
         raise InputError("holdout and split_by choose validation rows, so leave them out when giving --valid.")
     find_device(settings.training.device)
     leads = not team.rank
+    for name, place in {"checkpoint": checkpoint, "scratch or --cache": scratch, "tensorboard": tensorboard}.items():
+        if place is not None and out is not None and local_path(place).resolve().is_relative_to(Path(out).resolve()):
+            raise InputError(f"The model folder {out} holds only the model. Give --{name} a place outside it.")
     if out is not None and leads:
         storage.check_destination(out)
     checkpoints = _checkpoints(out, checkpoint, resume, checkpoint_seconds, team)
@@ -60,7 +64,14 @@ def conduct(
         # NumPy's products here are small, and after each one its threads would spin on the cores that the lanes need.
         stack.enter_context(threadpool_limits(1, "blas"))
         folder, pool = stack.enter_context(scratch_folder(scratch)), stack.enter_context(lanes(lane_count()))
-        model = work(Job(settings, folder, pool, Progress(progress and leads), team), callbacks, checkpoints)
+        try:
+            model = work(Job(settings, folder, pool, Progress(progress and leads), team), callbacks, checkpoints)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+                raise OSError(
+                    f"No room for the encoded rows in {folder.parent}. Make some, or set --scratch."
+                ) from error
+            raise
     if out is not None and leads:
         model.save(out)
     if checkpoints:
@@ -75,7 +86,7 @@ def _checkpoints(
         raise InputError(f"--checkpoint-seconds must be 0 or more, not {seconds}.")
     if folder is None and out is not None:
         beside = Path(os.path.abspath(out) + ".checkpoint")  # noqa: PTH100  A link to the model is not followed.
-        if team.gather(os.access(next(filter(Path.exists, beside.parents)), os.W_OK))[0]:
+        if team.gather(_is_writable(beside))[0]:
             folder = beside
         elif not resume:
             log.warning("%s cannot be written, so there are no checkpoints. Name a place with --checkpoint.", beside)
@@ -83,6 +94,8 @@ def _checkpoints(
         if resume or seconds is not None:
             raise InputError("Checkpoints need a place. Give --out or --checkpoint.")
         return None
+    if not team.gather(_is_writable(Path(folder)))[0]:
+        raise InputError(f"Cannot write checkpoints in {folder}. Give --checkpoint another place.")
     checkpoints = Checkpoints(Path(folder), resume, seconds, team)
     if checkpoints.exists() != resume and not team.rank:
         absent, unused = "There is no checkpoint in %s yet.", "Starting anew, although --resume could go on from %s."
@@ -90,11 +103,16 @@ def _checkpoints(
     return checkpoints
 
 
+def _is_writable(folder: Path) -> bool:
+    nearest = next(filter(Path.exists, [folder, *folder.absolute().parents]))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
 def _tensorboard(folder: PathLike, stack: ExitStack) -> Callback:
     require_extra("tensorboard", "tensorboard")
     from torch.utils.tensorboard import SummaryWriter
 
-    writer: Any = stack.enter_context(SummaryWriter(str(folder)))
+    writer: Any = stack.enter_context(SummaryWriter(str(local_path(folder))))
 
     def record(check: Check) -> None:
         for name, loss in (("loss/training", check.train_loss), ("loss/validation", check.valid_loss)):

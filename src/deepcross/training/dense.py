@@ -31,14 +31,18 @@ def adam_rate(rate: float, step: int) -> float:
     return float(rate * (1 - BETA2**step) ** 0.5 / (1 - BETA1**step))
 
 
+def _learning(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
 def flatten(module: nn.Module) -> tuple[Tensor, list[slice]]:
-    """Make a module's parameters views of one buffer. Returns it, and where each parameter is."""
-    spans, size = [], 0
-    for parameter in module.parameters():
+    """Make the parameters that learn views of one buffer. Returns it, and where each of them is."""
+    spans, size, parameters = [], 0, _learning(module)
+    for parameter in parameters:
         spans.append(slice(size, size + parameter.numel()))
         size += -(-parameter.numel() // _ALIGNMENT) * _ALIGNMENT
-    flat = next(module.parameters()).new_zeros(size)
-    for parameter, span in zip(module.parameters(), spans, strict=True):
+    flat = parameters[0].new_zeros(size)
+    for parameter, span in zip(parameters, spans, strict=True):
         parameter.data = flat[span].view_as(parameter).copy_(parameter.data)
     return flat, spans
 
@@ -47,8 +51,7 @@ class DenseOptimizer:
     def __init__(self, module: nn.Module, settings: Training, rate: float, lanes: int) -> None:
         self._settings, self._rate = settings, rate
         self.weights, spans = flatten(module)
-        spans = [span for span, parameter in zip(spans, module.parameters(), strict=True) if parameter.requires_grad]
-        self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self.parameters = _learning(module)
         self.first, self.second = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.average = self.weights.clone() if settings.weight_averaging else self.weights
         self._gradients = self.weights.new_zeros(lanes, len(self.weights))
@@ -83,6 +86,6 @@ class DenseOptimizer:
         second.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
         root = torch.sqrt(second, out=gradient).add_(EPSILON)
         weights.addcdiv_(first, root, value=-adam_rate(self._rate, step))
-        gradient.zero_()  # No lane writes to the gaps between parameters, or to a frozen one.
+        gradient.zero_()  # No lane writes to the gaps between parameters.
         if self._settings.weight_averaging:
             average.lerp_(weights, 1 - retention(step - 1.0, step))

@@ -45,6 +45,8 @@ class Job:
     progress: Progress
     team: Team
     warnings: list[str] = field(default_factory=list)
+    learned: list[int] = field(default_factory=list)
+    """The signatures of the files that an earlier run learned from."""
 
     @property
     def folder(self) -> Path:
@@ -58,7 +60,7 @@ class Job:
 
     def run(self, data: Data, valid: Data | None) -> Prepared:
         surveyed(data, self.settings, lambda found: self._read_new(found, valid is None), self.team.size == 1)
-        self.split(data, valid)
+        self.split(valid)
         preparation = Preparation(self.encoder, self.train, len(self.labels.classes), self.settings, self.pool.map)
         preparation.pretrained = {name: given.vocabulary.find(given.values) for name, given in self._given.items()}
         sample = preparation.learn_statistics()
@@ -101,7 +103,7 @@ class Job:
         rows = size / (sum(cells.nbytes for cells in start.columns.values()) / len(start))
         require_space(self.scratch, rows * 8 * (len(self.encoder.features) + 4))
 
-    def split(self, data: Data, valid: Data | None) -> None:
+    def split(self, valid: Data | None) -> None:
         training, spool = self.settings.training, self.spool
         self.holds_out = valid is None
         if valid is None:
@@ -114,7 +116,8 @@ class Job:
             valid_spool, source = self.reader.validation(valid, reading, self.labels, self.scratch / "valid")
             self.train, self.valid = Selection(spool), Selection(valid_spool)
             self.how = f"{valid_spool.rows:,} rows given"
-            if valid is data or any(map(self.source.holds_file, source.files)):
+            learned = {*self.learned, *self.reader.signatures[self.source].values()}
+            if not learned.isdisjoint(self.reader.signatures[source].values()):
                 self.warn("The validation data is also training data, so its metrics and early stopping mean little.")
             if not can_validate(class_rows(self.valid)):
                 self.valid, self.how = None, "none"
@@ -164,7 +167,7 @@ class Job:
             prior=preparation.prior,
             split=self.how,
             crosses=list(crosses),
-            signatures=sorted(self.reader.signatures.values()),
+            signatures=sorted({*self.learned, *self.reader.signatures[self.source].values()}),
             warnings=self.warnings,
             train=train,
             valid=valid,

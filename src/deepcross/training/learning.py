@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -149,6 +150,8 @@ class Learning:
         scorer.initialise()
         for name, (rows, vectors) in ((name, source.rows()) for name, source in given.items()):
             scorer.table.part(name)[rows] = vectors
+            if not given[name].vocabulary.frequencies()[rows].any():
+                self._warn(prepared, f"No pretrained value of {name!r} occurs in the log. Check their spelling.")
         odds = torch.tensor(prepared.prior).log()
         bias = odds[1:] - odds[0] - correction(self.settings) if len(odds) == 2 else odds
         scorer.get_parameter("network.bias").data.copy_(bias)
@@ -158,6 +161,10 @@ class Learning:
             if source.frozen:
                 stepper.sparse.freeze(name, source.rows()[0])
         return stepper
+
+    def origins(self, prepared: Prepared) -> list[np.ndarray]:
+        """What the starting weights depend on, beside the settings."""
+        return [given.vectors for given in read_given(prepared.encoder, self.settings.features).values()]
 
     def unvalidated(self, plain: Calibration) -> Calibration:
         """The calibration to use if there are no validation rows."""
@@ -171,12 +178,13 @@ class Learning:
             calibration = self.team.gather(own, Calibration)[0]
         metrics = msgspec.convert(evaluate_scores(calibration.probabilities(logits), label, weight).to_dict(), Metrics)
         if (metrics.normalized_entropy or 0) >= 1:
-            prepared.warnings.append(
-                "On the validation rows the model is no better than always predicting the base rate."
-            )
-            if not self.team.rank:
-                log.warning(prepared.warnings[-1])
+            self._warn(prepared, "On the validation rows the model is no better than always predicting the base rate.")
         return calibration, metrics
+
+    def _warn(self, prepared: Prepared, message: str) -> None:
+        prepared.warnings.append(message)
+        if not self.team.rank:
+            log.warning(message)
 
     def _describe_run(self, prepared: Prepared) -> dict[str, Any]:
         """How the files were read and where the run computes may change. Their effect on the rows may not."""
@@ -187,4 +195,5 @@ class Learning:
             for key, value in sections[name].items()
         }
         del keys["device"], keys["pretrained"]
+        keys["start"] = [zlib.crc32(array.tobytes()) for array in self.origins(prepared)]
         return keys | {"data": [[part.rows, part.checksum] for part in (prepared.train, prepared.valid) if part]}

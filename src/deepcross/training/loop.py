@@ -1,5 +1,6 @@
 """Epochs, validation within them, early stopping, the best weights and checkpoints."""
 
+import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -76,6 +77,8 @@ class Loop:
         self._loss = torch.tensor(0.0 if stepper.team.rank else at.loss, device=stepper.scorer.device)
         if start:
             stepper.resume(start.tensors, self._tensors())
+        elif stepper.steps and self._best and self.validation:  # A trained model must not come out worse.
+            at.to_beat = self.validation.loss(stepper.averaged(None), plan.check_rows)
         random = np.random.default_rng(self.settings.seed)
         self._sample = self.cache.sample(_NORM_ROWS, random).rows if stepper.norms else None
         with self.checkpoints.watching() if self.checkpoints else nullcontext():
@@ -121,7 +124,7 @@ class Loop:
             scorer = self.stepper.averaged(self._sample)
             point.valid_loss = self.validation.loss(scorer, plan.check_rows)
         losses = [check.valid_loss for check in at.history if check.valid_loss is not None]
-        if not self._best or point.valid_loss == min(losses):
+        if not self._best or point.valid_loss == min(*losses, at.to_beat or math.inf):
             at.best_epoch = point.epoch
             if self._best:
                 self._best.keep(scorer)

@@ -40,11 +40,11 @@ class Prepared(msgspec.Struct, kw_only=True):
     warnings: list[str]
     train: Extent
     valid: Extent | None
-    sizes: dict[str, int] = {}
+    digests: dict[str, str] = {}
 
     def store(self, folder: Path, home: Path) -> None:
         """Move the folder to its place in a cache, whole."""
-        self.sizes = _sizes(folder)
+        self.digests = _digests(folder)
         storage.write(self, folder / _ABOUT, _FORMAT)
         with suppress(OSError):  # Another run has just stored the same.
             folder.rename(home)
@@ -54,12 +54,13 @@ class Prepared(msgspec.Struct, kw_only=True):
         if not home.exists():
             return None
         with suppress(InputError):
-            if (found := storage.read(home / _ABOUT, cls, _FORMAT)).sizes == _sizes(home):
+            if (found := storage.read(home / _ABOUT, cls, _FORMAT)).digests == _digests(home):
                 return found
         log.warning("The cache %s is damaged, so the log is read again.", home)
         shutil.rmtree(home)
         return None
 
 
-def _sizes(folder: Path) -> dict[str, int]:
-    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in folder.rglob("*.arrow")}
+def _digests(folder: Path) -> dict[str, str]:
+    """The kernels take the cached ids on trust."""
+    return {file.relative_to(folder).as_posix(): storage.digest_of(file) for file in folder.rglob("*.arrow")}

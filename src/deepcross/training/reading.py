@@ -34,29 +34,28 @@ class Reader:
     each: Map
     progress: Progress
     team: Team
-    signatures: Counter[int] = field(default_factory=Counter)
-    """For each training file, a hash of its first rows, by which an update knows it again under any name."""
+    signatures: dict[Source, Counter[int]] = field(default_factory=dict)
+    """For each file that was read, a hash of its first rows, by which it is known again under any name."""
 
     def training(
         self, source: Source, batches: Iterator[Batch], labels: Labels | LabelSurvey, time: Role | None, folder: Path
     ) -> Spool:
         vocabularies = self.encoder.vocabularies()
-        columns = [*self.encoder.columns, (labels.labels if isinstance(labels, LabelSurvey) else labels).column]
+        label = (labels.labels if isinstance(labels, LabelSurvey) else labels).column
         progress: list[list[int]] = []
 
         def parse(batch: Batch) -> Block:
             block = self._block(batch, labels, time, learn=True)
             progress.append([block.chunk[0], *(vocabulary.issued for vocabulary in vocabularies)])
-            if batch.start < _SIGNED_ROWS:
-                self.signatures[batch.file] += _signature(batch.slice(0, _SIGNED_ROWS - batch.start), columns)
             return block
 
-        spool = Spool(folder, self.encoder.features, self.team).write(self._blocks(source, batches, parse, "reading"))
+        spool = Spool(folder, self.encoder.features, self.team).write(
+            self._blocks(source, batches, parse, label, "reading")
+        )
         if self.team.size > 1:
             chunks, *issued = np.array(progress, np.int64).reshape(-1, 1 + len(vocabularies)).T
             for vocabulary, marks in zip(vocabularies, issued, strict=True):
                 vocabulary.merge(self.team, chunks, marks)
-            self.signatures = sum(map(Counter, self.team.gather(dict(self.signatures))), Counter())
         if isinstance(labels, LabelSurvey):
             spool.classes = labels.finish(source.name, self.team)
         return spool
@@ -67,23 +66,29 @@ class Reader:
 
         source = Source(data, reading, self.encoder.columns)
         batches = source.passing(select(iter(source), [*self.encoder.columns, *labels.columns]), parse)
-        spool = Spool(folder, (), self.team).write(self._blocks(source, batches, parse, "reading validation"))
+        spool = Spool(folder, (), self.team).write(
+            self._blocks(source, batches, parse, labels.column, "reading validation")
+        )
         if not spool.rows:
             raise InputError(f"{source.name} has no rows to validate on.")
         return spool, source
 
     def _blocks(
-        self, source: Source, batches: Iterator[Batch], parse: Callable[[Batch], Block], task: str
+        self, source: Source, batches: Iterator[Batch], parse: Callable[[Batch], Block], label: str, task: str
     ) -> Iterator[Block]:
         """This worker's share: whole files if there are enough, and otherwise every so many batches."""
         rank, size = self.team.rank, self.team.size
         if by_file := len(source.files) >= size:
             source.wants = lambda file: file % size == rank
         own = (batch for at, batch in enumerate(batches) if (batch.file if by_file else at) % size == rank)
+        signed, columns = Counter[int](), [*self.encoder.columns, label]
         with self.progress.task(task, None) as advance:
             for batch in read_ahead(own):
                 yield parse(batch)
                 advance(len(batch) * size)
+                if batch.start < _SIGNED_ROWS:
+                    signed[batch.file] += _signature(batch.slice(0, _SIGNED_ROWS - batch.start), columns)
+        self.signatures[source] = sum(map(Counter, self.team.gather(dict(signed))), Counter())
 
     def _block(self, batch: Batch, labels: Labels | LabelSurvey, time: Role | None, learn: bool) -> Block:
         outcomes = labels.read(batch)

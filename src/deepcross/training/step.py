@@ -162,7 +162,13 @@ class Stepper:
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in (dense | self.sparse.learned()).items()}
 
     def inherit(self, learned: Mapping[str, np.ndarray], before: Table) -> None:
-        """Go on from what `learned` gave when the table was `before`."""
+        """Go on from what `learned` gave when the table was `before`.
+
+        Batch norm keeps its statistics. Those of one day's rows would erase what sets that day apart.
+        """
+        self.norms = []
+        for norm in _batch_norms(self.scorer):
+            norm.eval()
         tensors = {name: torch.tensor(array) for name, array in learned.items()}
         self.steps = int(tensors["steps"])
         self.dense.first.copy_(tensors["dense.first"])
@@ -178,11 +184,13 @@ class Stepper:
     def random_states(self) -> dict[str, np.ndarray]:
         own = [generator.get_state().numpy().tobytes() for generator in self._generators]
         states = [np.frombuffer(state, np.uint8) for states in self.team.gather(own) for state in states]
-        return {"random": np.stack(states), "steps": np.array([self.steps])}
+        shared = torch.get_rng_state().numpy()  # A user's own module may draw from it.
+        return {"random": np.stack(states), "shared_random": shared, "steps": np.array([self.steps])}
 
     def resume(self, saved: Mapping[str, np.ndarray], tensors: Mapping[str, Tensor]) -> None:
         """Fill `tensors` and the random states from a checkpoint."""
         self.steps = int(saved["steps"][0])
+        torch.set_rng_state(torch.tensor(saved["shared_random"]))
         for name, tensor in tensors.items():
             tensor.copy_(torch.tensor(saved[name]).view(tensor.shape))
         for generator, state in zip(self._generators, saved["random"][self._own.start :], strict=False):

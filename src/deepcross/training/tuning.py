@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from deepcross.model import storage
 from deepcross.model.summary import Check
 from deepcross.team import ALONE
 from deepcross.training import space
-from deepcross.training.api import train
+from deepcross.training.api import settings_of, train
 from deepcross.training.distributed import find_team
 from deepcross.training.progress import Progress
 from deepcross.training.validation import DivergedError
@@ -75,7 +76,7 @@ def tune(
         raise InputError("--minutes and --trials must be above 0.")
     if find_team().size > 1:
         raise InputError("A search runs in one process. Start it without torchrun.")
-    deadline, given = time.monotonic() + 60 * minutes, resolve(config, {"label": label, **settings})
+    deadline, given = time.monotonic() + 60 * minutes, settings_of(config, label, settings)
     storage.check_destination(out)
     home = Path(out).absolute()
     toml, journal = (home.with_name(f"{home.name}.{suffix}") for suffix in ("toml", "study"))
@@ -84,6 +85,8 @@ def tune(
     identity = hashlib.sha256(msgspec.json.encode([cache_key(data, valid, given, ALONE), given])).hexdigest()
     with scratch_folder(cache) as scratch, _study(journal, identity, resume, given.training.seed) as study:
         search = _Search(study, data, valid, given, home, toml, cache or scratch, deadline, Progress(progress))
+        if search.finished and not (home / storage.MANIFEST).exists():
+            raise InputError(f"{out} is gone. Train it again with --config {toml}, or remove {journal} to start anew.")
         while not search.finished or (time.monotonic() < deadline and search.tried < (trials or 2**31)):
             search.try_next()
         default, best = search.finished[0], study.best_trial
@@ -97,6 +100,10 @@ def _study(journal: Path, identity: str, resume: bool, seed: int) -> Iterator[op
     if journal.exists() and not resume:
         raise InputError(f"{journal} holds an earlier search. Go on with it by adding --resume, or remove it.")
     journal.parent.mkdir(parents=True, exist_ok=True)
+    if journal.exists():
+        if not b'{"op_code"'.startswith((written := journal.read_bytes())[:10]):
+            raise InputError(f"{journal} was not written by a search. Move it, or choose another --out.")
+        os.truncate(journal, written.rfind(b"\n") + 1)  # A full disk leaves half a line.
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     lock = JournalFileOpenLock(str(journal))

@@ -34,7 +34,7 @@ from deepcross.training.spool import Selection
 from deepcross.training.step import Stepper
 
 _CHANGEABLE = [name for name, key in KEYS.items() if key.section in ("reading", "training")]
-_CHANGEABLE += ["negative_rate", "downsample"]
+_CHANGEABLE.append("negative_rate")
 
 
 def update(
@@ -59,7 +59,7 @@ def update(
     Args:
         decay: multiplies the earlier counts before the new rows are added.
         allow_repeat: accept a file that the model has learned from before.
-        settings: the keys of `[reading]` and `[training]`, `negative_rate` and `downsample`.
+        settings: the keys of `[reading]` and `[training]`, and `negative_rate`. They hold for this update.
 
     The other arguments are those of `train`.
     """
@@ -78,18 +78,17 @@ def update(
     def work(job: Job, callbacks: list[Callback], checkpoints: Checkpoints | None) -> Model:
         learning = _Continuation(resolved, job.scratch, job.pool, job.progress, team, callbacks, checkpoints, base=base)
         _read(job, base, data, valid is None, {k: v for k, v in settings.items() if KEYS[k].section == "reading"})
-        known = base.description.optimizer.get("signatures", np.zeros(0)).tolist()
-        for file, signature in job.reader.signatures.items():
-            if signature in known and not allow_repeat:
-                raise InputError(
-                    f"The model has already learned from {[*job.source.files, job.source.name][file]}, or from data "
-                    "that starts with the same rows. To count them twice, add --allow-repeat."
-                )
+        job.learned = base.description.optimizer.get("signatures", np.zeros(0)).tolist()
+        if not allow_repeat:
+            _refuse_repeats(job)
         _check_classes(job, base, "negative_rate" in settings)
-        job.split(data, valid)
+        job.split(valid)
         prepared = _prepare(job, base, decay)
-        prepared.reading, prepared.signatures = base.settings.reading, sorted({*known, *prepared.signatures})
-        return learning.run(prepared, job.folder)
+        prepared.reading = base.settings.reading
+        learned = learning.run(prepared, job.folder)
+        # What was given for this update must not stick to the next.
+        kept = msgspec.structs.replace(learned.settings, training=base.settings.training)
+        return Model(msgspec.structs.replace(learned.description, settings=kept), learned.scorer)
 
     return conduct(
         work,
@@ -117,7 +116,7 @@ def _settings(base: Model, given: dict[str, object], has_valid: bool) -> Setting
         del sections["reading"]["columns"], sections["reading"]["format"]
     settings = resolve(sections, given)
     if len(base.classes) > 2 and correction(settings):
-        raise InputError("--negative-rate and --downsample need a label with two classes.")
+        raise InputError("--negative-rate needs a label with two classes.")
     return settings
 
 
@@ -134,6 +133,17 @@ def _read(job: Job, base: Model, data: Data, holds_out: bool, reading: dict[str,
         raise InputError(f"{source.name} has no rows to learn from.")
     job.clock = event_time(start, base.roles, job.settings.training.split_by) if holds_out else None
     job.spool = job.reader.training(source, chain(start, batches), labels, job.clock, job.scratch / "train")
+
+
+def _refuse_repeats(job: Job) -> None:
+    known = set(job.learned)
+    for file, signature in job.reader.signatures[job.source].items():
+        if signature in known:
+            raise InputError(
+                f"The model has already learned from {[*job.source.files, job.source.name][file]}, or from data "
+                "that starts with the same rows. To count them twice, add --allow-repeat."
+            )
+        known.add(signature)
 
 
 def _check_classes(job: Job, base: Model, rate_given: bool) -> None:
@@ -183,6 +193,9 @@ class _Continuation(Learning):
         stepper = Stepper(scorer, uses, self.settings.training, schedule, pool, self.team)
         stepper.inherit(self.base.description.optimizer, before)
         return stepper
+
+    def origins(self, prepared: Prepared) -> list[np.ndarray]:
+        return [parameter.detach().numpy() for parameter in self.base.scorer.parameters()]
 
     def unvalidated(self, plain: Calibration) -> Calibration:
         old = self.base.description.calibration

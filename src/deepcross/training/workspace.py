@@ -18,7 +18,7 @@ def require_space(folder: Path, needed: float) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"The encoded rows need at least {needed / 1e6:,.0f} MB in {folder.parent}, which has "
-            f"{free / 1e6:,.0f} MB free. Free some space, or choose another place with --scratch or --cache."
+            f"{free / 1e6:,.0f} MB free. Free some space, or choose another place with --scratch, --cache or TMPDIR."
         )
 
 

@@ -15,7 +15,7 @@ def arguments(parser: ArgumentParser) -> None:
     add_run_options(parser)
     parser.add_argument("--decay", type=float, metavar="D", help="multiply the earlier counts by this (default: 1)")
     parser.add_argument("--allow-repeat", action="store_true", help="accept a file that the model has learned from")
-    add_settings(parser, ["negative_rate", "downsample", *keys("reading", "training")])
+    add_settings(parser, ["negative_rate", *keys("reading", "training")])
 
 
 def run(model: str, data: list[str], out: str, as_json: bool = False, **options: Any) -> None:

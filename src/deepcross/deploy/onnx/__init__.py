@@ -42,7 +42,7 @@ def export(model: Model | PathLike, out: PathLike) -> Export:
     if Path(out).suffix.lower() != ".onnx" or (target.exists() and not target.is_file()):
         raise InputError(f"Cannot export to {out}. Name a file that ends in .onnx.")
     model = model if isinstance(model, Model) else load(model)
-    if model.scorer.bfloat16:  # type: ignore[truthy-function]
+    if model.scorer.in_bfloat16:
         raise InputError("An exported model scores in float32. Load the model without `precision` to export it.")
     layout = Layout(model.encoder)
     with scratch_beside(target) as folder:
