@@ -18,6 +18,11 @@ from deepcross.training.step import Stepper
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 
 
+class HostGenerator(torch.Generator):
+    def __new__(cls, device=None):
+        return super().__new__(cls)
+
+
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @pytest.mark.parametrize("device", ["meta", GPU])
 @pytest.mark.parametrize("network", NETWORKS)
@@ -30,7 +35,7 @@ def test_a_step_reads_no_value_back(network, device, monkeypatch):
     settings = Training(batch_size=100, clip_norm=1, precision="float32" if device == "meta" else "auto")
     model.scorer.move(device)
     if device == "meta":  # It has neither random numbers nor autocast.
-        monkeypatch.setattr(torch, "Generator", lambda _, real=torch.Generator: real())
+        monkeypatch.setattr(torch, "Generator", HostGenerator)
         monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
     with ThreadPoolExecutor(1) as pool:
         plan = make_plan(100, settings, torch.device(device), False)

@@ -44,7 +44,7 @@ def test_an_update_learns_new_values_and_leaves_its_base_alone(base):
 
 def test_rows_that_the_new_log_lacks_keep_their_embedding_and_state(base):
     log = toy_log(1000, 1)
-    updated = update(base, log[log.user != "u3"])
+    updated = update(base, log[log.user != "u3"], early_stopping=False)
     old, new = (deepcross.embeddings(m, "user").to_pandas().set_index("value").vector for m in (base, updated))
     np.testing.assert_array_equal(new["u3"], old["u3"])
     assert not np.array_equal(new["u4"], old["u4"])
