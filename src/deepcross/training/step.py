@@ -111,10 +111,8 @@ class Stepper:
             own_loss = getattr(scorer.network, "loss", None)
             loss = own_loss(x0, criterion) if own_loss else criterion(scorer.network(x0))
         # Over the full batch size, so that a short last batch takes a short step.
-        portion = torch.full_like(loss, len(label) / self.plan.batch_size)
-        gradient, *dense = torch.autograd.grad(
-            loss, [gathered, *self.dense.parameters], portion, materialize_grads=True
-        )
+        portion = loss * (len(label) / self.plan.batch_size)  # Passing it as `grad_outputs` would import SymPy.
+        gradient, *dense = torch.autograd.grad(portion, [gathered, *self.dense.parameters], materialize_grads=True)
         out.copy_(gradient)
         self.dense.receive(lane, dense)
         return loss.detach() * len(label)
