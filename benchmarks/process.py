@@ -22,14 +22,20 @@ def run(*command: object) -> Run:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         child = subprocess.Popen([str(word) for word in command], stdout=output, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
+        peak_mb = finish(child)
         seconds = time.perf_counter() - start
-        child.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         log.seek(0)
         if child.returncode:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()}")
-        return Run(output.read(), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+        return Run(output.read(), seconds, peak_mb)
+
+
+def finish(child: subprocess.Popen) -> float:
+    """Wait for a process, and return its peak memory in MB."""
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def simulate(path: Path, rows: int, shape: str) -> Path:
