@@ -1,6 +1,11 @@
 """What the Numba kernels share: how they are compiled, a prefetch, arrays by address, and an integer hash."""
 
+import os
+import stat
+import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -31,10 +36,29 @@ def exact_kernel(function: Function) -> Function:
 
 def _compiled(function: Function, fastmath: set[str] | bool) -> Function:
     options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
-    try:
+    with suppress(RuntimeError):  # None of Numba's own folders may be writable.
         return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # No folder is writable, so compile in every process.
+    given = numba.config.CACHE_DIR
+    try:
+        numba.config.CACHE_DIR = str(_private_folder())
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except (OSError, RuntimeError):  # Compile in every process.
         return cast(Function, numba.njit(**options)(function))
+    finally:
+        numba.config.CACHE_DIR = given
+
+
+def _private_folder() -> Path:
+    """In the temporary folder. A cache is code, so no other user may be able to fill it or to swap it."""
+    if os.name != "posix":
+        raise PermissionError("the owner cannot be checked")
+    folder = Path(tempfile.gettempdir(), f"deepcross-kernels-{os.geteuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    own, parent = folder.lstat(), folder.parent.stat()
+    is_fixed = parent.st_uid in (0, os.geteuid()) and (parent.st_mode & stat.S_ISVTX or not parent.st_mode & 0o022)
+    if not (is_fixed and stat.S_ISDIR(own.st_mode) and own.st_uid == os.geteuid() and not own.st_mode & 0o077):
+        raise PermissionError(f"{folder} is not private")
+    return folder
 
 
 def inline(function: Function) -> Function:
