@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from helpers import quick_train
 
-from deepcross import InputError, inspect
+from deepcross import InputError, compare, inspect
 from deepcross.cli import main
 from deepcross.config import Reading, resolve
 from deepcross.data import delimited
@@ -173,3 +173,44 @@ def test_inspect_shows_the_roles_of_the_clean_file():
     save("clean.csv")
     save("dirty.csv", BAD_CELLS)
     assert inspect("dirty.csv", label="click", **SKIP) == inspect("clean.csv", label="click")
+
+
+def test_explained_rows_are_counted_as_predict_counts_them(model):
+    save("dirty.csv", BAD_CELLS * 4, GOOD[:150])
+    with open("dirty.csv", "a") as file:
+        file.write(f"\n{BAD_CELLS[0]}")
+    scores, whole = model.predict("dirty.csv", **SKIP), model.explain("dirty.csv", **SKIP)
+    bad = np.isnan(scores)
+    np.testing.assert_allclose(whole.probability, scores, rtol=1e-5)
+    assert np.isnan(whole.values[:, 0]).tolist() == whole.cells["bid"].is_null().to_pylist() == bad.tolist()
+    for row in [*np.flatnonzero(bad)[::5], *np.flatnonzero(~bad)[::30], *np.flatnonzero(~bad)[-1:]]:
+        if bad[row]:
+            with pytest.raises(InputError, match=f"--row {row} .* was skipped"):
+                model.explain("dirty.csv", row=row, **SKIP)
+        else:
+            assert model.explain("dirty.csv", row=row, **SKIP).row(0)["columns"] == [
+                pytest.approx(column, abs=1e-5) for column in whole.row(row)["columns"]
+            ]
+    with pytest.raises(InputError, match="has 171 rows"):
+        model.explain("dirty.csv", row=171, **SKIP)
+
+
+def test_skipping_scores_each_row_once(model, monkeypatch):
+    save("dirty.csv", BAD_CELLS)
+    sizes, logits = [], model.scorer.logits
+    monkeypatch.setattr(model.scorer, "logits", lambda rows: sizes.append(rows.size) or logits(rows))
+    model.predict("dirty.csv", **SKIP)
+    assert sum(sizes) == 400
+
+
+def test_a_comparison_skips_what_only_the_second_model_cannot_read(model):
+    save("clean.csv")
+    save("dirty.csv", BAD_CELLS[2:4])
+    first = quick_train("clean.csv", epochs=1, ignore=["bid", "day"])
+    assert compare(first, model, "dirty.csv", **SKIP).rows == 400
+
+
+def test_the_file_of_bad_rows_is_not_replaced_by_the_scores(model):
+    save("dirty.csv", BAD_CELLS)
+    with pytest.raises(InputError, match="would replace the bad rows"):
+        model.write_predictions("dirty.csv", "left.csv", bad_rows="./left.csv", **SKIP)

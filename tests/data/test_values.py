@@ -112,6 +112,10 @@ def test_an_ambiguous_number_needs_the_mark():
         "%d.%m.%Y %H:%M",
         "%a, %d %b %Y %H:%M:%S GMT",
         "%B %d, %Y %H:%M",
+        "%Y%m%d%H%M%S",
+        "%Y%m%dT%H%M%SZ",
+        "%a %b %d %H:%M:%S %Y",
+        "%a %b %d %H:%M:%S %z %Y",
         "%d/%b/%Y:%H:%M:%S %z",
     ],
 )

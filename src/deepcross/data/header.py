@@ -69,7 +69,8 @@ def find_header(
             return names, splits, separator == preferred, width in (len(given), len(unlabelled)), regular
         return names, splits, separator == preferred, regular, width if splits else -width
 
-    separator = max(preferred + _SEPARATORS, key=merit)
+    spaced = bool(re.match(r'"[^"\n]*" "', head))  # What R's `write.table` does by default.
+    separator = max(preferred + _SEPARATORS + " " * spaced, key=merit)
     records = _records(head, separator)
     if not records:
         raise InputError(f"{origin} is empty. It needs a header and at least one row.")
@@ -83,7 +84,7 @@ def find_header(
             f"{', '.join(list(expected)[:5])}. Name the columns with --columns, or give --format criteo."
         )
     rows = records[at + 1 :]
-    names = [""] * _has_row_names(records[at], rows) + records[at].cells
+    names = [""] * _has_row_names(records[at], rows, head) + records[at].cells
     return Header(separator, _fit_to_rows(names, rows), records[at].line, padded, at)
 
 
@@ -128,9 +129,14 @@ def _given_names(given: list[str], unlabelled: list[str], rows: list[_Record], o
     return names
 
 
-def _has_row_names(header: _Record, rows: list[_Record]) -> bool:
-    """R's `write.table` numbers the rows from 1, in a column that has no cell in the header."""
-    numbered = all(row.cells[0] == str(number) for number, row in enumerate(rows, 1))
+def _has_row_names(header: _Record, rows: list[_Record], head: str) -> bool:
+    """R's `write.table` numbers the rows in a column that has no cell in the header.
+
+    A subset keeps its old numbers. Those differ from ids under a header that lost its last name by being quoted.
+    """
+    names = [row.cells[0] for row in rows]
+    quoted = len(set(names)) == len(names) and all(name.isdecimal() and f'\n"{name}"' in head for name in names)
+    numbered = quoted or any(names == [str(at + first) for at in range(len(names))] for first in (0, 1))
     longer = all(len(row.cells) == len(header.cells) + 1 for row in rows[:-1])
     return len(header.cells) > 1 and numbered and longer and any(row.cells[-1] for row in rows[:-1])
 

@@ -124,6 +124,11 @@ class Rejects:
         gaps = self._gaps + [len(scores)] * len(self._unplaced)
         return np.insert(scores, gaps, np.nan, axis=0) if gaps else scores
 
+    def among_passed(self, position: int) -> int | None:
+        """Where this input row is among those that passed, or None if it was skipped. It must have been read."""
+        skipped = np.sort(self._gaps) + np.arange(len(self._gaps))
+        return None if position in skipped else position - int((skipped < position).sum())
+
 
 def _claim(wanted: Path) -> Path:
     """A new file under this name or a numbered one, so that no input, earlier run or other worker loses its own."""

@@ -12,14 +12,14 @@ from deepcross.config import Roles
 from deepcross.data.batch import Batch, Spelling, match_name
 from deepcross.data.cells import holds, is_list, joined, matches, plain, split, trimmed
 from deepcross.data.numbers import MISSING, parse_numbers
-from deepcross.data.times import ELAPSED, PACKED, parse_times
+from deepcross.data.times import ELAPSED, PACKED, YEAR_2040, are_recent, parse_times
 from deepcross.errors import CellError, InputError
 from deepcross.kernels import Doubles
 
 # Fewer rows than this can all differ by chance.
 _ENOUGH = 30
 WHOLE_NUMBERS = "whole numbers"
-_YEAR_1990, _YEAR_2001, _YEAR_2040 = 631152000, 1e9, 2208988800
+_YEAR_2001 = 1e9
 
 
 class Role(msgspec.Struct, omit_defaults=True):
@@ -145,7 +145,7 @@ class _Column:
     def in_living_memory(self) -> bool:
         seconds = self.seconds(ELAPSED)
         seconds = seconds[~np.isnan(seconds)]
-        return bool(len(seconds) and seconds.min() >= _YEAR_2001 and seconds.max() < _YEAR_2040)
+        return bool(len(seconds) and seconds.min() >= _YEAR_2001 and seconds.max() < YEAR_2040)
 
     def seconds(self, packed: str | None) -> Doubles:
         return parse_times(self.distinct, self.spelling.date_order, packed)[0]
@@ -153,14 +153,13 @@ class _Column:
     def packed(self) -> str | None:
         for pattern in PACKED:
             if self.share(rf"\d{{{len(pattern)}}}(?:\.0)?|{MISSING}") == 1:
-                seconds = self.seconds(pattern)[~matches(self.distinct, MISSING)]
-                if len(seconds) and ((seconds >= _YEAR_1990) & (seconds < _YEAR_2040)).all():
+                if are_recent(self.seconds(pattern)[~matches(self.distinct, MISSING)]):
                     return pattern
         return None
 
     def time(self) -> Role | None:
         # Version numbers like 1.2.10 look like dates, so a dotted date needs its full year or padded parts.
-        if self.share(r".*\d[-/.年 ,].*\d\d.*") < 0.5 or self.share(r"\d\.\d+\.\d\d?|\d\d\.\d\.\d\d?") > 0:
+        if self.share(r".*\d[-/.年 ,T].*\d\d.*") < 0.5 or self.share(r"\d\.\d+\.\d\d?|\d\d\.\d\.\d\d?") > 0:
             return None
         _, stray = parse_times(self.distinct, self.spelling.date_order)
         return self.role("time", "dates or times") if self.counts[stray].sum() <= 0.05 * len(self.cells) else None
@@ -168,8 +167,8 @@ class _Column:
     def delimiter(self) -> str | None:
         if self.listed:
             return "|"
-        if self.share(r"\[.*\]") > 0.9:
-            return ","
+        if self.share(r"\[.*\]") > 0.9:  # Lists saved as text give the model that real lists do.
+            return "," if holds(self.distinct, b"|") else "|"
         shares = {mark: self.share(f".*[{mark}].*") for mark in "|;," if holds(self.distinct, mark.encode())}
         return max(shares, key=lambda mark: shares[mark]) if max(shares.values(), default=0) >= 0.1 else None
 

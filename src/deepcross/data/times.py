@@ -16,10 +16,17 @@ _WRITTEN = (
     r"(?:(?:t|,? +|:)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)? *(?P<half>[ap]m)?"
     r" *(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
+_REWRITTEN = {
+    r"^(\d{4})(\d\d)(\d\d)[T ](\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",  # 20240131T093000Z
+    r"^(.*\d) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})$": r"\1 \3 \2",  # Wed Jan 31 09:30:00 +0000 2024
+}
 # Dates packed into digits. Where a column fits several, the first is meant.
 PACKED = ("YYYYMMDD", "YYMMDDhh", "YYYYMMDDhh", "YYYYMMDDhhmm", "YYYYMMDDhhmmss")
+YEAR_1990, YEAR_2040 = 631152000, 2208988800
+"""Digits are taken for a packed date only between these."""
 ELAPSED = "elapsed"
 """In place of a pattern: digits count seconds from any start, so small ones are times too."""
+_BEYOND_CHANCE = 10
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -52,7 +59,7 @@ def parse_times(cells: pa.Array, date_order: str | None, packed: str | None = No
 
 def require_times(cells: pa.Array, order: str | None, packed: str | None) -> Doubles:
     seconds, stray = parse_times(cells, order, packed)
-    refuse(stray, cells, "{} is not a time. Correct the cell, or train with this column under --category.")
+    refuse(stray, cells, "{} is not a time. Write it as 2024-01-31 09:30, or train with this column under --category.")
     return seconds
 
 
@@ -60,16 +67,27 @@ def _parse_spelled(text: pa.Array, date_order: str | None, packed: str | None) -
     digits = matches(text, r"\d{1,19}(?:\.\d+)?")
     seconds = np.full(len(text), np.nan)
     open_order = np.zeros(len(text), bool)
-    seconds[digits] = from_digits(text.filter(pa.array(digits)).cast(pa.float64()).to_numpy(), packed)
+    values = text.filter(pa.array(digits)).cast(pa.float64()).to_numpy()
+    seconds[digits] = from_digits(values, packed)
+    # One such cell could be a count from 1970. When many are all real dates, they are not.
+    for pattern in {None: PACKED[2:4], ELAPSED: PACKED[2:]}.get(packed, ()) if len(values) >= _BEYOND_CHANCE else ():
+        if are_recent(from_digits(values[:1000], pattern)):
+            seconds[digits] = np.nan
     seconds[~digits], open_order[~digits] = _from_words(text.filter(pa.array(~digits)), date_order)
     return seconds, np.isnan(seconds) & true_at(text.is_valid()) & ~matches(text, MISSING), open_order
+
+
+def are_recent(seconds: Doubles) -> bool:
+    return bool(len(seconds) and ((seconds >= YEAR_1990) & (seconds < YEAR_2040)).all())
 
 
 def from_digits(values: Doubles, packed: str | None) -> Doubles:
     if packed is None or packed == ELAPSED:
         per_second: Doubles = np.select([values > 1e17, values > 1e14, values > 1e11], [1e9, 1e6, 1e3], 1)
-        # Among dates, 20240131 or a spreadsheet's 45322 is not a moment in 1970.
-        return np.where((values >= 1e8) | (packed == ELAPSED), values // per_second, np.nan)
+        # Among dates, 20240131 or a spreadsheet's 45322 is not a moment in 1970, nor 20240131093000 one in 2611.
+        counted = np.where((values >= 1e8) | (packed == ELAPSED), values // per_second, np.nan)
+        long = (values >= 1e13) & (values < 1e14) & (packed is None)
+        return np.where(long, from_digits(values, PACKED[-1]), counted) if long.any() else counted
     whole = np.minimum(values, 1e15).astype(np.int64)
 
     def part(letter: str) -> Longs:
@@ -82,6 +100,8 @@ def from_digits(values: Doubles, packed: str | None) -> Doubles:
 
 
 def _from_words(text: pa.Array, date_order: str | None) -> tuple[Doubles, Mask]:
+    for pattern, usual in _REWRITTEN.items():
+        text = pc.replace_substring_regex(text, pattern, usual)
     found = pc.extract_regex(text, _WRITTEN)
     parts = {field.name: pc.utf8_lower(part) for field, part in zip(found.type, found.flatten(), strict=True)}
 

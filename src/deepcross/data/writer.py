@@ -18,6 +18,8 @@ from deepcross.errors import CellError, InputError
 from deepcross.files import PathLike, replacing
 
 _SPECIAL = r'[",\t\r\n]'
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+_OTHER_FORMATS = {".json", ".jsonl", ".ndjson", ".arrow", ".feather", ".xlsx", ".zip", ".xz", ".safetensors", ".onnx"}
 
 
 def write(batches: Iterable[pa.RecordBatch], out: PathLike | None) -> int:
@@ -28,17 +30,14 @@ def write(batches: Iterable[pa.RecordBatch], out: PathLike | None) -> int:
     if out is None:
         sys.stdout.flush()
         return _write_text(blocks, first.schema.names, sys.stdout.buffer, ",")
+    name = Path(str(out).lower())
+    if (name.with_suffix("") if name.suffix in _COMPRESSIONS else name).suffix in _OTHER_FORMATS:
+        raise InputError(f"Cannot write the format that {out} names. End it in .csv, .tsv or .parquet.")
     with replacing(out) as path:
-        if path.suffix.lower() == ".parquet":
+        if name.suffix == ".parquet":
             return _write_parquet(blocks, first.schema, path)
-        with path.open("wb") as file, pa.output_stream(file, compression=_compression(path)) as sink:
-            return _write_text(
-                blocks, first.schema.names, sink, "\t" if ".tsv" in map(str.lower, path.suffixes) else ","
-            )
-
-
-def _compression(path: Path) -> str | None:
-    return {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}.get(path.suffix.lower())
+        with path.open("wb") as file, pa.output_stream(file, compression=_COMPRESSIONS.get(name.suffix)) as sink:
+            return _write_text(blocks, first.schema.names, sink, "\t" if ".tsv" in name.suffixes else ",")
 
 
 def _write_parquet(blocks: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> int:

@@ -114,10 +114,9 @@ def compare(
     with tempfile.TemporaryDirectory(prefix="deepcross-") as folder:
         paths, extra = (Path(folder, "a"), Path(folder, "b")), [*second.encoder.columns, *ledger.columns]
         weight = first.description.labels.weight
+        optional = None if weight in second.encoder.columns else weight
         with paths[0].open("wb") as one, paths[1].open("wb") as other:
-            for batch, *scores in first.map(
-                source, extra, scored, None if weight in second.encoder.columns else weight, labelled=True
-            ):
+            for batch, *scores in first.map(source, extra, scored, optional, labelled=True, check=second.encoder.parse):
                 ledger.add(batch, NO_SCORES, {})
                 one.write(scores[0].tobytes())
                 other.write(scores[1].tobytes())

@@ -43,7 +43,7 @@ class Contributions(msgspec.Struct, kw_only=True, eq=False):
         values: `[rows, columns]`, in log odds. `numpy.asarray` of the whole result gives these.
         baseline: The logit of the average input. It is the same for every row and every call.
         logit: `[rows]`, calibrated: `probability` is its sigmoid, or with several classes its softmax.
-        cells: The rows that were explained, as text.
+        cells: The rows that were explained, as text. A skipped row has nulls here, and NaN in the arrays.
     """
 
     columns: list[str]
@@ -109,18 +109,20 @@ def contributions(
         return logits, np.concatenate(list(game.shares(rows, logits))), cells
 
     parts = list(model.map(source, (), explained)) if row is None else [explained(_find(model, source, row))]
+    aligned = source.aligned if row is None else np.asarray
     outputs, calibration = model.scorer.outputs, model.description.calibration
     logits = np.concatenate([np.zeros((0, outputs), np.float32), *(part[0] for part in parts)])
     values = np.concatenate([np.zeros((0, len(columns), outputs)), *(part[1] for part in parts)])
     baseline, logit = (calibration.slope * raw.astype(float) + calibration.intercepts for raw in (game.empty, logits))
+    cells = pa.Table.from_batches([part[2] for part in parts], pa.schema(dict.fromkeys(columns, pa.string())))
     return Contributions(
         columns=columns,
         classes=model.classes,
-        values=calibration.slope * (values if outputs > 1 else values[..., 0]),
+        values=aligned(calibration.slope * (values if outputs > 1 else values[..., 0])),
         baseline=baseline[0] if outputs > 1 else float(baseline[0, 0]),
-        logit=logit if outputs > 1 else logit[:, 0],
-        probability=calibration.probabilities(logits),
-        cells=pa.Table.from_batches([part[2] for part in parts], pa.schema(dict.fromkeys(columns, pa.string()))),
+        logit=aligned(logit if outputs > 1 else logit[:, 0]),
+        probability=aligned(calibration.probabilities(logits)),
+        cells=cells.take(pa.array(aligned(np.arange(len(cells), dtype=float)), pa.int64(), from_pandas=True)),
     )
 
 
@@ -129,10 +131,14 @@ def _find(model: "Model", source: Source, row: int) -> Batch:
         raise InputError(f"--row counts from 0, so it cannot be {row}.")
     passed = 0
     for batch in model.map(source, (), lambda batch: batch):
-        if row < passed + len(batch):
-            return batch.slice(row - passed, 1)
+        if (at := source.rejects.among_passed(row)) is None:
+            break
+        if at < passed + len(batch):
+            return batch.slice(at - passed, 1)
         passed += len(batch)
-    raise InputError(f"{source.name} has {passed:,} rows, so there is no --row {row}. The first is 0.")
+    if row < (rows := passed + source.rejects.skipped) or source.rejects.among_passed(row) is None:
+        raise InputError(f"--row {row} of {source.name} is a bad row, and was skipped. Choose another.")
+    raise InputError(f"{source.name} has {rows:,} rows, so there is no --row {row}. The first is 0.")
 
 
 class _Game:

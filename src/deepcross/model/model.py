@@ -14,6 +14,7 @@ import pyarrow as pa
 from deepcross.analysis.evaluation import Evaluation
 from deepcross.config import Reading, Settings, resolve
 from deepcross.data.batch import Batch
+from deepcross.data.rejects import Check
 from deepcross.data.source import Data, Source, select
 from deepcross.data.writer import write
 from deepcross.errors import InputError, suggest
@@ -135,6 +136,8 @@ class Model:
         scored = self._scored(keep, threshold)
         if out is not None and source.holds_file(Path(out)):
             raise InputError(f"{out} is also the input. Write the scores to another file.")
+        if out is not None and source.rejects.skipping and Path(out).resolve() == source.rejects.wanted.resolve():
+            raise InputError(f"The scores would replace the bad rows in {out}. Give --bad-rows another file.")
 
         empty = output_columns(self._nothing(), self.classes, threshold)
         blocks = self.map(source, keep, scored)
@@ -213,18 +216,24 @@ class Model:
         optional: str | None = None,
         context: Row | None = None,
         labelled: bool = False,
+        check: Check | None = None,
     ) -> Iterator[Result]:
-        """`work` on each piece of the data, in order. Threads start only if there is more than one piece."""
+        """`work` on each piece of the data, in order. Threads start only if there is more than one piece.
+
+        A row is bad if this model cannot parse it or, if `labelled`, its label, or if it fails the further `check`.
+        """
         labels = self.description.labels
 
-        def check(batch: Batch) -> None:
-            work(batch)
-            if labelled:  # The caller reads the labels, so a bad one makes a bad row.
+        def parse(batch: Batch) -> None:
+            self.encoder.parse(batch)
+            if check:
+                check(batch)
+            if labelled:
                 weight = labels.weight if labels.weight in batch.columns else None
                 msgspec.structs.replace(labels, weight=weight).read(batch)
 
         read = with_context(iter(source), context, self.encoder.columns) if context else iter(source)
-        batches = source.passing(select(read, [*self.encoder.columns, *extra], optional), check)
+        batches = source.passing(select(read, [*self.encoder.columns, *extra], optional), parse)
         pieces = (piece for batch in batches for piece in batch.pieces(_PIECE_ROWS))
         first = list(islice(pieces, 2))
         if len(first) < 2:

@@ -122,7 +122,7 @@ def feed(model: Model, data: Data, **reading: object) -> dict[str, np.ndarray]:
     Raw columns are respelled in a way that the graph reads, and the others are encoded.
     """
     layout = Layout(model.encoder)
-    parts = list(model.map(model.source(data, reading), (), layout.fill))
+    parts = list(model.map(model.source(data, reading), (), layout.fill, check=layout.fill))
     return {port.name: _joined(port, [part[port.name] for part in parts]) for port in layout.ports}
 
 

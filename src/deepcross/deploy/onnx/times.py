@@ -3,7 +3,7 @@
 import numpy as np
 
 from deepcross.data.numbers import MISSING
-from deepcross.data.times import ELAPSED
+from deepcross.data.times import ELAPSED, PACKED
 from deepcross.deploy.onnx.graph import Value, concat, unstack
 from deepcross.deploy.onnx.strings import cut, trimmed
 
@@ -48,7 +48,10 @@ def from_digits(text: Value, packed: str | None) -> list[Value]:
         moment = whole
         for above, per_second in ((1e11, 10**3), (1e14, 10**6), (1e17, 10**9)):
             moment = (whole / per_second).where(values > above, moment)
-        return [moment, ~(values < (0 if packed else 1e8))]
+        if packed:
+            return [moment, ~(values < 0)]
+        long, (dated, real) = ~(values < 1e13) & (values < 1e14), from_digits(text, PACKED[-1])
+        return [dated.where(long, moment), ~(values < 1e8) & (real | ~long)]
 
     def part(letter: str) -> Value:
         after = len(packed) - packed.rfind(letter) - 1
