@@ -61,3 +61,18 @@ def test_lz4_output_is_compressed(model, tmp_path):
     model.write_predictions(LOG, path := tmp_path / "scores.csv.lz4", keep=list(LOG))
     assert path.read_bytes().startswith(b"\x04\x22\x4d\x18")
     np.testing.assert_allclose(model.predict(path), model.predict(LOG), atol=1e-6)
+
+
+def test_a_version_column_does_not_turn_decimal_commas_into_thousands(tmp_path):
+    log = LOG.assign(price=(20 * LOG["price"]).round(3), version=["10.1", "9.3"] * 100)
+    log.to_csv(clean := tmp_path / "clean.csv", index=False)
+    log.to_csv(path := tmp_path / "log.csv", index=False, sep=";", decimal=",")
+    model = quick_train(clean, epochs=1)
+    with pytest.raises(InputError, match=r"column 'price'.* --decimal"):
+        model.predict(path)
+    np.testing.assert_allclose(model.predict(path, decimal=","), model.predict(clean), atol=1e-6)
+
+
+def test_predict_batches_takes_a_single_pandas_frame(model):
+    (batch,) = model.predict_batches(LOG)
+    np.testing.assert_allclose(batch["probability"], model.predict(LOG), atol=1e-6)

@@ -65,8 +65,9 @@ def _parse_spelled(cells: pa.Array, decimal: str | None) -> tuple[Doubles, Mask]
     bare = pc.replace_substring(pc.replace_substring_regex(coded.dictionary, _SYMBOLS, ""), "\u2212", "-")
     text = trimmed(pc.replace_substring_regex(bare, r"(\d)[ '](\d{3})\b", r"\1\2"))
     dotted, comma = matches(text, _WITH_DOT), matches(text, _WITH_COMMA)
-    if decimal is None:
-        both = dotted & comma & true_at(pc.match_substring(text, ","))
+    # Another column, such as a version, may have suggested a mark that this one contradicts.
+    if decimal is None or _proven(dotted, comma) not in (None, decimal):
+        both = dotted & comma & true_at(pc.match_substring(text, "." if decimal == "," else ","))
         refuse(both[rows], cells, "{} could be a decimal or thousands. Give the mark with --decimal.", skippable=False)
     comma &= ~dotted | (decimal == ",")
     from_comma = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
@@ -85,9 +86,13 @@ def decimal_mark(text: pa.Array) -> str | None:
     text = trimmed(pc.replace_substring_regex(text, _SYMBOLS, "")).drop_null()
     blank, dotted, comma = (matches(text, pattern) for pattern in (MISSING, _WITH_DOT, _WITH_COMMA))
     number = blank | dotted | comma
-    if 10 * number.sum() >= 9 * len(text) and (dotted & ~comma).any() != (comma & ~dotted).any():
-        return "." if (dotted & ~comma).any() else ","
-    return None
+    return _proven(dotted, comma) if 10 * number.sum() >= 9 * len(text) else None
+
+
+def _proven(dotted: Mask, comma: Mask) -> str | None:
+    """The mark that some cells need, unless others need the other one."""
+    needs_dot, needs_comma = (dotted & ~comma).any(), (comma & ~dotted).any()
+    return None if needs_dot == needs_comma else "." if needs_dot else ","
 
 
 def number_ids(cells: pa.Array, decimal: str | None) -> pa.Array:

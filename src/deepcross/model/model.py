@@ -111,7 +111,7 @@ class Model:
         """
         scored = self._scored(keep, threshold)
         done = 0
-        for frame in [batches] if isinstance(batches, pa.RecordBatch | pa.Table) else batches:
+        for frame in [batches] if hasattr(batches, "__arrow_c_stream__") else batches:
             first = done
             for batch in self._batches(frame, _names(keep)):
                 done += len(batch)
