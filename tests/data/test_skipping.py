@@ -177,7 +177,7 @@ def test_inspect_shows_the_roles_of_the_clean_file():
 
 def test_explained_rows_are_counted_as_predict_counts_them(model):
     save("dirty.csv", BAD_CELLS * 4, GOOD[:150])
-    with open("dirty.csv", "a") as file:
+    with Path("dirty.csv").open("a") as file:
         file.write(f"\n{BAD_CELLS[0]}")
     scores, whole = model.predict("dirty.csv", **SKIP), model.explain("dirty.csv", **SKIP)
     bad = np.isnan(scores)

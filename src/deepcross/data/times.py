@@ -59,7 +59,9 @@ def parse_times(cells: pa.Array, date_order: str | None, packed: str | None = No
 
 def require_times(cells: pa.Array, order: str | None, packed: str | None) -> Doubles:
     seconds, stray = parse_times(cells, order, packed)
-    refuse(stray, cells, "{} is not a time. Write it as 2024-01-31 09:30, or train with this column under --category.")
+    refuse(
+        stray, cells, "{} is not a time. Correct it to a form like 2024-01-31 09:30, or train with it under --category."
+    )
     return seconds
 
 
