@@ -145,3 +145,14 @@ def test_other_failures_leave_nothing_behind(tmp_path, monkeypatch, capsys, erro
     assert main(["simulate", "--rows", "9", "--out", str(tmp_path / "a.csv")]) == status
     assert capsys.readouterr().err == message
     assert not list(tmp_path.iterdir())
+
+
+def test_a_network_that_is_too_large_gets_no_traceback(monkeypatch, capsys):
+    import torch
+
+    command = ["train", "log.csv", "--label", "click", "--out", "too-large", "--hidden"]
+    assert main([*command, "1000000"]) == 2
+    assert "65536" in capsys.readouterr().err
+    monkeypatch.setattr("deepcross.train", lambda *_, **__: torch.empty(2**58))
+    assert main([*command, "8"]) == 1
+    assert "out of memory" in capsys.readouterr().err

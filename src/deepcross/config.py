@@ -17,6 +17,7 @@ from msgspec import Meta
 from deepcross.errors import InputError, redacted, suggest
 
 Count = Annotated[int, Meta(ge=1, le=2**30)]
+Width = Annotated[int, Meta(ge=1, le=2**16)]
 Natural = Annotated[int, Meta(ge=0, le=2**32)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
@@ -101,22 +102,22 @@ class Network(Section, frozen=True):
     name: Annotated[
         str | None, about("dcn, dcn-v2, deep-crossing, gdcn, fcn, mlp or logistic; by default a small low-rank dcn-v2")
     ] = None
-    embedding_dim: Annotated[Count | Literal["fourth-root"] | None, about("the embeddings' width")] = None
+    embedding_dim: Annotated[Width | Literal["fourth-root"] | None, about("the embeddings' width")] = None
     embedding: Annotated[
         Literal["lookup", "relu"],
         about("'relu' embeds wide features as Deep Crossing does and stacks the rest"),
     ] = "lookup"
-    hidden: Annotated[tuple[Count, ...] | None, about("the widths of the deep tower")] = None
+    hidden: Annotated[tuple[Width, ...] | None, about("the widths of the deep tower")] = None
     dropout: Annotated[Fraction | None, about("the dropout rate")] = None
     cross_layers: Annotated[Natural | None, about("the number of cross layers")] = None
     cross_init: Annotated[Literal["small", "normal"] | None, about("dcn: how cross layers start")] = None
     batch_norm: Annotated[Literal["none", "deep", "both"] | None, about("the towers with batch norm")] = None
     batch_norm_affine: Annotated[bool | None, about("dcn: batch norm learns a scale and shift")] = None
     structure: Annotated[Literal["parallel", "stacked"] | None, about("how the two towers join")] = None
-    rank: Annotated[Count | None, about("dcn-v2: the rank of the cross layers")] = None
+    rank: Annotated[Width | None, about("dcn-v2: the rank of the cross layers")] = None
     experts: Annotated[Count | None, about("dcn-v2: low-rank experts in each cross layer")] = None
     exponential_layers: Annotated[Natural | None, about("fcn: layers of the exponential branch")] = None
-    residual_units: Annotated[tuple[Count, ...] | None, about("deep-crossing: the units' inner widths")] = None
+    residual_units: Annotated[tuple[Width, ...] | None, about("deep-crossing: the units' inner widths")] = None
     inner_relu: Annotated[bool | None, about("deep-crossing: a ReLU before each addition")] = None
 
     def options(self) -> dict[str, Any]:

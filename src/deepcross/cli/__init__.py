@@ -4,6 +4,7 @@ import gc
 import io
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -44,6 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError, MemoryError) as error:
         print(f"error: {redacted(str(error)) or 'out of memory'}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except RuntimeError as error:
+        if not re.search("can't allocate memory|not enough memory|out of memory", str(error)):  # How torch says it.
+            raise
+        print("error: out of memory. Lower --batch-size, --embedding-dim, --hidden or --max-values.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
