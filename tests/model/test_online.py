@@ -5,6 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import partial
 from types import MappingProxyType
 
 import msgspec
@@ -18,9 +19,10 @@ from helpers import ads_log, quick_train, toy_log
 from deepcross import InputError, Model
 from deepcross.data.source import select
 from deepcross.features.category import Category
+from deepcross.features.online import packed
 from deepcross.features.online.encoder import OnlineEncoder
+from deepcross.features.online.request import Request
 from deepcross.model import online, quick, replay
-from deepcross.model.product import linear
 from deepcross.model.quick import QuickScorer
 from deepcross.nn import NETWORKS
 
@@ -89,7 +91,8 @@ def test_any_cell_is_encoded_as_in_bulk(rich, column):
     [row], encoder = rich_log(1, 1).to_dict("records"), OnlineEncoder(rich.encoder)
     for cell in ODD[column] + BLANKS:
         batch = batch_of_rows(rich, [row | {column: cell}])
-        found, _ = encoder.encode({k: [v] for k, v in (row | {column: cell}).items()}, 1, lambda _, b=batch: b)
+        request = Request((), tuple(row), list((row | {column: cell}).values()), 1)
+        found, _ = encoder.encode(request, lambda _, batch=batch: batch)
         for ours, theirs in zip(found, rich.encoder.encode(rich.encoder.parse(batch)), strict=True):
             np.testing.assert_array_equal(ours, theirs, err_msg=repr(cell))
 
@@ -110,8 +113,7 @@ def test_every_network_scores_odd_rows_as_in_bulk(seed):
     rows = [row for row in odd_rows(8, seed) if row["position"] != "top" != row["step"]]
     alone = [model.predict([row]).item() for row in rows]
     np.testing.assert_allclose(alone, [bulk(model, [row]).item() for row in rows], atol=ROUNDING)
-    slow = [step[0].args[0].__name__ for step in QuickScorer(model.scorer).replay.steps if getattr(step[0], "func", 0)]
-    assert slow == []
+    assert QuickScorer(model.scorer).program is not None
 
 
 def test_mixed_columns_score_as_in_bulk(rich):
@@ -267,13 +269,30 @@ def test_a_new_kind_of_feature_needs_no_online_code(three_classes):
     np.testing.assert_allclose(found, bulk(three_classes, [{"user": "u3", "ad": "a1", "price": 0.5}]), atol=ROUNDING)
 
 
-@pytest.mark.parametrize(("rows", "depth", "outputs"), [(1, 1, 1), (5, 7, 16), (23, 40, 33), (215, 3, 50)])
+@pytest.mark.parametrize(("rows", "depth", "outputs"), [(1, 1, 1), (5, 7, 16), (23, 40, 33), (215, 3, 50), (3, 9, 150)])
 def test_the_product(rows, depth, outputs):
     random = np.random.default_rng(rows)
     x, weight, bias = (random.normal(size=s).astype(np.float32) for s in ((rows, depth), (outputs, depth), outputs))
-    layer = linear(weight, bias)
+    weights = torch.from_numpy(weight), torch.from_numpy(bias)
+    layer = partial(replay.replay, replay.record(lambda x: torch.nn.functional.linear(x, *weights), [depth]))
     np.testing.assert_allclose(layer(x), x.astype(float) @ weight.T + bias, atol=ROUNDING)
     np.testing.assert_array_equal(layer(x), np.vstack([layer(row[None]) for row in x]))
+
+
+def test_tanh_is_right_at_any_size():
+    x = np.float32([[*np.linspace(-12, 12, 2001), 1e-20, 1e30, np.inf, -np.inf, np.nan]])
+    np.testing.assert_allclose(replay.replay(replay.record(torch.tanh, [x.size]), x), np.tanh(x), rtol=1e-6)
+
+
+def test_cells_of_any_form_are_stepped_over():
+    long = [[0] * 20, [None] * 70_000, dict.fromkeys(range(20)), dict.fromkeys(range(70_000)), {"a": [1, {"b": 2.5}]}]
+    long += [kind * size for kind in ("x", b"x") for size in (0, 31, 32, 256, 70_000)]
+    long += [msgspec.msgpack.Ext(1, b"x" * size) for size in (0, 1, 2, 4, 8, 16, 17, 256, 70_000)]
+    others = [*long, *IDS, *NUMBERS, *TIMES, *(sign * 2**bits for sign in (1, -1) for bits in (3, 7, 15, 31, 62))]
+    message = packed.pack([cell for at, other in enumerate(others) for cell in (other, at)])
+    numbers, odd = np.empty((1, len(others))), np.zeros(1, bool)
+    packed.read_columns(message, np.array([[1, 2]]), np.array([packed.NUMBER]), numbers, odd)
+    assert numbers[0].tolist() == list(range(len(others)))
 
 
 class Own(torch.nn.Module):
@@ -285,6 +304,11 @@ class Own(torch.nn.Module):
         return self.work(self.linear(x))
 
 
+def changed_through_a_view(x):
+    x[:, 1::2].relu_()
+    return x
+
+
 def accumulated(x):
     total = torch.zeros(1, 6)
     total += x.sum(0) * 0 + 1
@@ -294,9 +318,14 @@ def accumulated(x):
 @pytest.mark.parametrize(
     ("work", "replayed"),
     [
-        (lambda x: torch.nn.functional.gelu(x).cumsum(1) / 2 - x.max(1, keepdim=True)[0], True),
-        (lambda x: torch.stack([x, 1 - x], 2).mean(2).add(x, alpha=2), True),
-        (lambda x: x.view(len(x), 2, 3).sum(1), False),
+        (lambda x: x + x.relu() * (x * 3 + 1).sigmoid(), True),
+        (lambda x: torch.stack([x, x * x], 2).sum(2).softmax(1), True),
+        (lambda x: x.view(len(x), 2, 3).sum(1), True),
+        (changed_through_a_view, True),
+        (lambda x: torch.nn.functional.gelu(x), False),
+        (lambda x: x.add(x, alpha=2), False),
+        (lambda x: x * x.sum(0), False),
+        (lambda x: torch.cat([x, torch.full((len(x), 1), 10**9)], 1), False),
         (lambda x: x if x.sum() > -100 else -x, False),
         (accumulated, False),
     ],
@@ -306,7 +335,7 @@ def test_any_module_is_replayed_rightly_or_not_at_all(work, replayed):
     recorded = replay.record(module, [6])
     assert (recorded is not None) == replayed
     if replayed:
-        np.testing.assert_allclose(recorded(x), module(torch.tensor(x)).detach(), atol=ROUNDING)
+        np.testing.assert_allclose(replay.replay(recorded, x), module(torch.tensor(x)).detach(), atol=ROUNDING)
 
 
 def test_a_network_that_cannot_be_replayed_still_scores(model, rows, monkeypatch):

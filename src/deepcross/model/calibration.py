@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from deepcross.kernels import Doubles, Floats
+from deepcross.kernels import Doubles, Floats, exact_kernel
 
 _FOLDS = 4
 _MIN_ROWS = 200
@@ -19,11 +19,18 @@ class Calibration(msgspec.Struct, frozen=True):
         """`[n]` from one logit, and otherwise `[n, classes]`."""
         if logits.shape[1] > 1:
             return np.exp(self.log_shares(logits))
-        against = -self.slope * logits[:, 0].astype(np.float64) - self.intercepts[0]
-        return np.exp(-np.logaddexp(0.0, against))
+        probability = np.empty(len(logits))
+        _sigmoid(logits, float(self.slope), float(self.intercepts[0]), probability)
+        return probability
 
     def log_shares(self, logits: Floats) -> Doubles:
         return _log_softmax(_per_class(self.slope * logits.astype(np.float64) + self.intercepts))
+
+
+@exact_kernel
+def _sigmoid(logits: Floats, slope: float, intercept: float, out: Doubles) -> None:
+    for row in range(len(out)):
+        out[row] = np.exp(-np.logaddexp(0.0, -slope * logits[row, 0] - intercept))
 
 
 def _per_class(logits: Doubles) -> Doubles:

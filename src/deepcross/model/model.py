@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 _PIECE_ROWS = 16_384
+_MANY_ROWS = 4096  # Fewer do not repay preparing the online network, which is faster than torch.
 
 
 class Answer(NamedTuple):
@@ -244,7 +245,8 @@ class Model:
 
     def score(self, batch: Batch) -> tuple[Doubles, pa.RecordBatch]:
         parsed = self.encoder.parse(batch)
-        return self.description.calibration.probabilities(self.scorer.logits(self.encoder.encode(parsed))), parsed
+        logits = self.scorer.logits if len(batch) < _MANY_ROWS else self._online.network
+        return self.description.calibration.probabilities(logits(self.encoder.encode(parsed))), parsed
 
     @cached_property
     def _online(self) -> Online:

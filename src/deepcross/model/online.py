@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from deepcross.features.encoder import Encoder
 from deepcross.features.number import Number
 from deepcross.features.online.encoder import OnlineEncoder
 from deepcross.features.online.packed import NOT_PLAIN
+from deepcross.features.online.request import Request
 from deepcross.kernels import Floats, Longs
 from deepcross.model.quick import QuickScorer
-from deepcross.model.request import Columns, Row, as_batch, by_column
+from deepcross.model.request import Row, as_batch, flattened
 from deepcross.model.scorer import Scorer
 
 _SLICE = 512
@@ -31,25 +33,23 @@ class Online:
         self._encoder, self._columns = OnlineEncoder(encoder), tuple(encoder.columns)
         self._numbers = {feature.column for feature in encoder.features if type(feature) is Number}
         self._reading = Reading(decimal=reading.decimal, date_order=reading.date_order)
-        self._network = (
+        self.network = (
             scorer.logits if scorer.in_bfloat16 or scorer.device.type != "cpu" else QuickScorer(scorer).logits
         )
 
     def logits(self, rows: Sequence[Row], context: Row | None) -> tuple[Floats, Longs]:
         """The logits and the tally of at least one row."""
-        columns = by_column(rows, context, self._columns)
+        request = flattened(rows, context, self._columns)
         if len(rows) <= _SLICE:
-            return self._slice_logits(columns, 0, len(rows))
-        parts = []
-        for start in range(0, len(rows), _SLICE):
-            part = {name: cells[start : start + _SLICE] or cells for name, cells in columns.items()}
-            parts.append(self._slice_logits(part, start, min(_SLICE, len(rows) - start)))
+            return self._slice_logits(request, 0)
+        parts = [self._slice_logits(request.slice(start, _SLICE), start) for start in range(0, len(rows), _SLICE)]
         return np.concatenate([logits for logits, _ in parts]), np.sum([tally for _, tally in parts], 0)
 
     def batch_logits(self, batch: Batch) -> Floats:
         """Of a batch that `is_small`."""
-        columns = {name: _values(cells) for name, cells in batch.columns.items()}
-        return self._network(self._encoder.encode(columns, len(batch), lambda _: batch)[0])
+        rows = zip(*(_values(batch.columns[column]) for column in self._columns), strict=True)
+        request = Request((), self._columns, list(chain.from_iterable(rows)), len(batch))
+        return self.network(self._encoder.encode(request, lambda _: batch)[0])
 
     def pandas_logits(self, frame: Any, read: Callable[[], Batch]) -> Floats | None:
         """Of a frame that `is_small_pandas`, if its values can be taken as they are. `read` gives it as a batch."""
@@ -63,16 +63,18 @@ class Online:
             for number, t in kinds
         ):
             return None
-        columns, batch = dict(zip(types, frame.to_numpy(object).T.tolist(), strict=True)), cache(read)
-        return self._network(self._encoder.encode(columns, len(frame), lambda _: batch())[0])
+        places = dict(zip(types, range(len(types)), strict=True))
+        cells = frame.to_numpy(object)[:, [places[column] for column in self._columns]].ravel().tolist()
+        request, batch = Request((), self._columns, cells, len(frame)), cache(read)
+        return self.network(self._encoder.encode(request, lambda _: batch())[0])
 
-    def _slice_logits(self, columns: Columns, start: int, size: int) -> tuple[Floats, Longs]:
+    def _slice_logits(self, request: Request, start: int) -> tuple[Floats, Longs]:
         def general(names: list[str]) -> Batch:
-            cells = {name: list(columns[name]) * (size // len(columns[name])) for name in names}
-            return as_batch(cells, start, self._reading)
+            columns = {name: request.column(name) * (1 if name in request.own else request.size) for name in names}
+            return as_batch(columns, start, self._reading)
 
-        rows, tally = self._encoder.encode(columns, size, general)
-        return self._network(rows), tally
+        rows, tally = self._encoder.encode(request, general)
+        return self.network(rows), tally
 
 
 def is_small_pandas(data: Any) -> bool:
@@ -87,4 +89,4 @@ def is_small(batch: Batch) -> bool:
 
 def _values(cells: pa.Array) -> Sequence[Any]:
     kind = cells.type.value_type if is_list(cells) or pa.types.is_dictionary(cells.type) else cells.type
-    return cells.to_pylist() if kind in _PLAIN_TYPES or pa.types.is_integer(kind) else NOT_PLAIN
+    return cells.to_pylist() if kind in _PLAIN_TYPES or pa.types.is_integer(kind) else [NOT_PLAIN] * len(cells)

@@ -13,82 +13,80 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from deepcross.kernels import Floats, kernel
+from deepcross.kernels import Doubles, Floats, inline
 
-_PANEL = 16
+PANEL = 16
 _BLOCK = 12 if "+avx512f" in binding.get_host_cpu_features().flatten() else 6
-_TILE = 8 * _BLOCK
 
 
-def _block(rows: int) -> Callable[..., None]:
-    """`out[row : row + rows, panel] = x[row : row + rows] panels[panel]`, with the panel's last row as the bias."""
+def _block(rows: int, panels: int) -> Callable[..., None]:
+    """The outputs of so many panels for so many rows. The arguments are those of `multiply`, and the first row."""
 
     def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        x, panels, out = (target.make_array(signature.args[at])(target, builder, arguments[at]) for at in range(3))
-        row, panel = arguments[3:]
-        number, vector = ir.IntType(64), ir.VectorType(ir.FloatType(), _PANEL)
-        depth, width = (builder.extract_value(array.shape, 1) for array in (x, out))
-        weights = builder.gep(_vectors(builder, panels.data), [builder.mul(panel, builder.add(depth, number(1)))])
-        lines = [builder.add(row, number(line)) for line in range(rows)]
-        inputs = [builder.gep(x.data, [builder.mul(line, depth)]) for line in lines]
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in lines]
-        with cgutils.for_range(builder, depth) as loop:
-            weight = builder.load(builder.gep(weights, [loop.index]), align=4)
-            for start, total in zip(inputs, sums, strict=True):
-                one = builder.insert_element(vector(None), builder.load(builder.gep(start, [loop.index])), number(0))
-                spread = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), _PANEL)(None))
-                term = builder.fmul(spread, weight, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        bias = builder.load(builder.gep(weights, [depth]), align=4)
-        for line, total in zip(lines, sums, strict=True):
-            place = builder.gep(_vectors(builder, builder.gep(out.data, [builder.mul(line, width)])), [panel])
-            builder.store(builder.fadd(builder.load(total), bias), place, align=4)
+        work, numbers = (target.make_array(signature.args[at])(target, builder, arguments[at]) for at in range(2))
+        start, source, depth, out, floor, row = arguments[2:]
+        number, vector = ir.IntType(64), ir.VectorType(ir.FloatType(), PANEL)
 
-    def typed(context: Any, x: Any, panels: Any, out: Any, row: Any, panel: Any) -> Any:
-        return numba.void(x, panels, out, numba.int64, numba.int64), generate
+        def spread(value: Any) -> Any:
+            one = builder.insert_element(vector(None), value, number(0))
+            return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), PANEL)(None))
+
+        def vectors(floats: Any, first: Any, at: Any) -> Any:
+            return builder.gep(builder.bitcast(builder.gep(floats, [first]), vector.as_pointer()), [at])
+
+        def weights(panel: int, at: Any) -> Any:
+            before = builder.mul(number(panel), builder.add(depth, number(1)))
+            return builder.load(vectors(numbers.data, start, builder.add(before, at)), align=4)
+
+        width = builder.extract_value(work.shape, 1)
+        lines = [builder.gep(work.data, [builder.mul(builder.add(row, number(at)), width)]) for at in range(rows)]
+        sums = [(x, panel, cgutils.alloca_once_value(builder, vector(None))) for x in lines for panel in range(panels)]
+        with cgutils.for_range(builder, depth) as loop:
+            loaded = [weights(panel, loop.index) for panel in range(panels)]
+            for line, panel, total in sums:
+                value = builder.load(builder.gep(builder.gep(line, [source]), [loop.index]))
+                term = builder.fmul(spread(value), loaded[panel], flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        for line, panel, total in sums:
+            result = builder.fadd(builder.load(total), weights(panel, depth))
+            result = builder.select(builder.fcmp_ordered("<", result, spread(floor)), spread(floor), result)
+            builder.store(result, vectors(line, out, number(panel)), align=4)
+
+    def typed(context: Any, work: Any, numbers: Any, start: Any, x: Any, n: Any, out: Any, floor: Any, row: Any) -> Any:
+        return numba.void(work, numbers, *[numba.int64] * 4, numba.float32, numba.int64), generate
 
     block: Callable[..., None] = intrinsic(typed)
     return block
 
 
-def _vectors(builder: Any, floats: Any) -> Any:
-    return builder.bitcast(floats, ir.VectorType(ir.FloatType(), _PANEL).as_pointer())
+_many_rows, _four_rows, _one_row, _one_wide_row = _block(_BLOCK, 1), _block(4, 1), _block(1, 1), _block(1, 4)
 
 
-_many_rows, _four_rows, _one_row = _block(_BLOCK), _block(4), _block(1)
+@inline
+def multiply(
+    work: Floats, numbers: Floats, start: int, source: int, depth: int, out: int, outputs: int, floor: float
+) -> None:
+    """In each row of `work`, `max(x weight' + bias, floor)` of `depth` columns from `source`, to columns from `out`.
+
+    `numbers` holds the `packed` layer from `start`. A row's result does not depend on the rows around it.
+    """
+    done = 0
+    while len(work) == 1 and done + 4 * PANEL <= outputs:  # One panel's sums would wait for each other.
+        _one_wide_row(work, numbers, start + done * (depth + 1), source, depth, out + done, floor, 0)
+        done += 4 * PANEL
+    for column in range(done, outputs, PANEL):
+        row, panel = 0, start + column * (depth + 1)
+        while row + _BLOCK <= len(work):
+            _many_rows(work, numbers, panel, source, depth, out + column, floor, row)
+            row += _BLOCK
+        while row + 4 <= len(work):
+            _four_rows(work, numbers, panel, source, depth, out + column, floor, row)
+            row += 4
+        for last in range(row, len(work)):
+            _one_row(work, numbers, panel, source, depth, out + column, floor, last)
 
 
-@kernel
-def _multiply(x: Floats, panels: Floats, out: Floats) -> None:
-    for tile in range(0, len(x), _TILE):
-        stop = min(tile + _TILE, len(x))
-        for panel in range(len(panels)):
-            row = tile
-            while row + _BLOCK <= stop:
-                _many_rows(x, panels, out, row, panel)
-                row += _BLOCK
-            while row + 4 <= stop:
-                _four_rows(x, panels, out, row, panel)
-                row += 4
-            for last in range(row, stop):
-                _one_row(x, panels, out, last, panel)
-
-
-def linear(weight: Floats, bias: Floats) -> Callable[[Floats], Floats]:
-    """The function `x weight' + bias`. A row's result does not depend on the rows around it."""
-    outputs, depth = weight.shape
-    padded = np.pad(np.column_stack([weight, bias]), ((0, -outputs % _PANEL), (0, 0)))
-    room = np.empty(padded.size + _PANEL, np.float32)
-    aligned = -room.ctypes.data // room.itemsize % _PANEL  # A load that spans two cache lines counts twice.
-    panels = room[aligned : aligned + padded.size].reshape(-1, depth + 1, _PANEL)
-    panels[:] = padded.reshape(-1, _PANEL, depth + 1).transpose(0, 2, 1)
-    width = len(padded)
-
-    def apply(x: Floats) -> Floats:
-        if x.shape[1] != depth:
-            raise ValueError(f"{x.shape[1]} inputs do not fit weights for {depth}")
-        out = np.empty((len(x), width), np.float32)
-        _multiply(np.ascontiguousarray(x, np.float32), panels, out)
-        return out if width == outputs else out[:, :outputs]
-
-    return apply
+def packed(layer: Doubles) -> Doubles:
+    """`[outputs, depth + 1]`, with the bias last, as panels."""
+    padded = np.pad(layer, ((0, -len(layer) % PANEL), (0, 0)))
+    return padded.reshape(-1, PANEL, layer.shape[1]).transpose(0, 2, 1)

@@ -1,10 +1,10 @@
-"""A request, which is rows as dicts and a context that they share, as columns."""
+"""A request, which is rows as dicts and a context that they share, as one list of cells."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from operator import itemgetter
+from functools import lru_cache, reduce
+from operator import iadd, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,9 @@ from deepcross.data.batch import Batch, fold_name, match_name
 from deepcross.data.frames import IN_MEMORY
 from deepcross.data.source import Source, select
 from deepcross.errors import InputError
+from deepcross.features.online.request import Request
 
 Row = Mapping[str, Any]
-Columns = dict[str, Sequence[Any]]
 _MANY = 16
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -32,24 +32,23 @@ class _Layout(NamedTuple):
     """What the context calls the columns that it has."""
 
 
-def by_column(rows: Sequence[Row], context: Row | None, columns: tuple[str, ...]) -> Columns:
-    """A column that only the context has gets one cell, and any other a cell for each row."""
+def flattened(rows: Sequence[Row], context: Row | None, columns: tuple[str, ...]) -> Request:
     if set(map(type, rows)) != {dict}:
         rows = [_as_dict(row, f"Row {number}") for number, row in enumerate(rows, 1)]
     if not context:
         try:
-            return _transposed(rows, _Layout(columns, columns, {}))
+            return Request((), columns, _extended([], rows, columns), len(rows))
         except KeyError:
             pass
     context = _as_dict(context or {}, "The context")
     layout = _layout(columns, frozenset().union(*rows), frozenset(context))
     shared = {column: context[key] for column, key in layout.shared.items()}
     try:
-        own = _transposed(rows, layout)
+        cells = _extended([*shared.values()], rows, layout.keys)
     except KeyError:  # A row without a column that others have takes the context's value, or else a blank.
         defaults = {key: shared.get(column) for column, key in zip(layout.own, layout.keys, strict=True)}
-        own = _transposed([{**defaults, **row} for row in rows], layout)
-    return {column: (value,) for column, value in shared.items()} | own
+        cells = _extended([*shared.values()], [{**defaults, **row} for row in rows], layout.keys)
+    return Request(tuple(shared), layout.own, cells, len(rows))
 
 
 @lru_cache(32)
@@ -69,13 +68,12 @@ def _matched(columns: Sequence[str], keys: Collection[Any]) -> dict[str, Any]:
     return {column: named[match_name(column, named.keys(), IN_MEMORY)] for column in present}
 
 
-def _transposed(rows: Sequence[Row], layout: _Layout) -> Columns:
-    if len(layout.keys) < 2:
-        return {column: [row[key] for row in rows] for column, key in zip(layout.own, layout.keys, strict=True)}
-    keys: Iterable[str] = layout.keys
+def _extended(cells: list[Any], rows: Sequence[Row], keys: Sequence[str]) -> list[Any]:
+    if len(keys) < 2:
+        return cells + [row[key] for row in rows for key in keys]
     if len(rows) > _MANY:  # Rows mostly share their keys, and a dict finds the same object sooner than an equal one.
-        keys = map(dict(zip(rows[0], rows[0], strict=True)).__getitem__, keys)
-    return dict(zip(layout.own, zip(*map(itemgetter(*keys), rows), strict=True), strict=True))
+        keys = itemgetter(*keys)(dict(zip(rows[0], rows[0], strict=True)))
+    return reduce(iadd, map(itemgetter(*keys), rows), cells)
 
 
 def with_context(batches: Iterator[Batch], context: Row, columns: Collection[str]) -> Iterator[Batch]:

@@ -90,7 +90,7 @@ class Scorer(nn.Module):
         self.table = Table.zeros(parts, self._fields, scale_bags=not published, stored=tables)
 
         width, wide = _width(settings, PIECES), []
-        self._embedded = self._filled = sum(blocks)
+        self.embedded_width = self._filled = sum(blocks)
         for block in encoder.inputs("floats"):
             if published and block.size >= WIDE:
                 wide.append((self._filled, block.size))
@@ -131,16 +131,13 @@ class Scorer(nn.Module):
         device = self.device
         if device.type == "cpu":
             gathered = torch.empty(rows.size, self.gathered_width)
-            self.gather_into(rows, gathered.numpy())
+            out = gathered.numpy()
+            out[:, self.embedded_width : self._filled], out[:, self._filled :] = rows.floats, 0
         else:
             gathered = torch.zeros(rows.size, self.gathered_width, device=device)
-            gathered[:, self._embedded : self._filled] = upload(rows.floats, device)
-            self.table.gather(rows, gathered)
+            gathered[:, self.embedded_width : self._filled] = upload(rows.floats, device)
+        self.table.gather(rows, gathered)
         return gathered, upload(rows.positions, device)
-
-    def gather_into(self, rows: Rows, out: Floats) -> None:
-        out[:, self._embedded : self._filled], out[:, self._filled :] = rows.floats, 0
-        self.table.gather_into(rows, out)
 
     def forward(self, gathered: Tensor, positions: Tensor) -> Any:
         return self.network(self.stem(gathered, positions))

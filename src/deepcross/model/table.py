@@ -88,19 +88,15 @@ class Table:
         return next(shelf.weight[shelf.spans[name]] for shelf in self.shelves if name in shelf.spans)
 
     def gather(self, rows: Rows, out: Tensor) -> None:
-        if out.is_cpu:
-            self.gather_into(rows, out.numpy())
-            return
         for shelf in self.shelves:
-            gather_in_torch(shelf, rows, self.scale_bags, out)
-
-    def gather_into(self, rows: Rows, out: Floats) -> None:
-        for shelf in self.shelves:
-            _gather(shelf.weight.numpy(), shelf.fields, *rows[:3], self.scale_bags, out)
+            if out.is_cpu:
+                gather_shelf(shelf.weight.numpy(), shelf.fields, *rows[:3], self.scale_bags, out.numpy())
+            else:
+                gather_in_torch(shelf, rows, self.scale_bags, out)
 
 
 @kernel
-def _gather(
+def gather_shelf(
     weight: Floats, fields: Longs, ids: Codes, offsets: Codes, bag_ids: Codes, scale: bool, out: Floats
 ) -> None:
     width = np.uint64(weight.shape[1])
@@ -108,7 +104,7 @@ def _gather(
         for field in range(len(fields)):
             source, base, start = fields[field, SOURCE], fields[field, BASE], np.uint64(fields[field, START])
             if not fields[field, IS_BAG]:
-                if row + AHEAD < len(out):
+                if row + AHEAD < len(ids):
                     prefetch(weight, (base + ids[row + AHEAD, source]) * weight.shape[1])
                 entry = np.uint64(base + ids[row, source])
                 for k in range(width):

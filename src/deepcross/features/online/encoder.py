@@ -1,12 +1,14 @@
-"""Columns of Python values to the `Rows` that `Encoder` would give."""
+"""Python values to the `Rows` that `Encoder` would give."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from deepcross.data.batch import Batch
 from deepcross.features.category import Category
+from deepcross.features.counts import Counts
 from deepcross.features.encoder import Encoder
 from deepcross.features.index import ABSENT, KeyIndex
 from deepcross.features.match import Match
@@ -14,12 +16,13 @@ from deepcross.features.number import Number, NumberAsCategory
 from deepcross.features.online import fused, packed
 from deepcross.features.online.fused import MISSING, NOWHERE, UNKNOWN, VALUES
 from deepcross.features.online.plain import ODD, Cells, repeated
+from deepcross.features.online.request import Request, place
 from deepcross.features.rows import Rows, join_bags
 from deepcross.features.tags import Bag, Tags, WholeTags
 from deepcross.features.text import Text
 from deepcross.features.time import Calendar, Trend
 from deepcross.features.vector import FloatBlock, Vector, standardised
-from deepcross.kernels import Addresses, Codes, Longs
+from deepcross.kernels import Addresses, Codes, Longs, Mask
 
 Reader = Callable[[Cells, Any], Any]
 General = Callable[[list[str]], Batch]
@@ -46,13 +49,14 @@ class OnlineEncoder:
     """Shares the encoder's arrays, which must not change afterwards. Threads may share it."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._counts = counts = encoder.counts
-        keys = set(counts.keys if counts else ())
+        counts = encoder.counts or Counts([], [])
+        keys = set(counts.keys)
         used: list[Any] = [feature for feature in encoder.features if feature.inputs() or feature.name in keys]
         categories = [f for f in used if _FORMS.get(type(f)) in (packed.ID, packed.NUMBER_ID)]
         numbers = [f for f in used if _FORMS.get(type(f)) == packed.NUMBER]
         self._packed, self._others = categories + numbers, [f for f in used if type(f) not in _FORMS]
         self._sources = [feature.column for feature in self._packed]
+        self._locate = lru_cache(32)(partial(_locate, self._sources))
         self._derived = [(at, _READERS[type(f)], f) for at, f in enumerate(self._packed) if type(f) in _READERS]
         self._forms = np.array([_FORMS[type(feature)] for feature in self._packed], np.int64)
         self._watchers = {f.column: f for f in encoder.features if type(f) is NumberAsCategory and not f.embedded}
@@ -68,11 +72,12 @@ class OnlineEncoder:
                 self._widths[block.form] += block.size if block.form == "floats" else 1
 
         plan = [(self._places[f.name][0][1] if f.embedded else NOWHERE, f.vocabulary.buckets) for f in categories]
-        self._categories = _table(plan, 2)
+        categories_plan = _table(plan, 2)
         self._vocabularies = Addresses(((*f.vocabulary.search_arrays(), f.vocabulary.rows) for f in categories), 5)
-        self._numbers = _table([(self._row[f.name], f.is_piecewise, self._places[f.name][0][1]) for f in numbers], 3)
+        numbers_plan = _table([(self._row[f.name], f.is_piecewise, self._places[f.name][0][1]) for f in numbers], 3)
         self._recipes = Addresses(([feature.recipe()] for feature in numbers), 1)
-        self._plan_counts()
+        self._plans: tuple[Any, ...] = categories_plan, self._vocabularies.table, numbers_plan, self._recipes.table
+        self._plans += self._plan_counts(counts)
 
         # A column is tallied by its first feature with a vocabulary, as in `Encoder.unknown`, or else by its first.
         speakers: dict[str, int] = {}
@@ -80,64 +85,64 @@ class OnlineEncoder:
             speakers.setdefault(feature.column, self._row[feature.name])
         self._speakers = np.array([speakers.get(column, len(self._row)) for column in encoder.columns])
 
-    def _plan_counts(self) -> None:
-        tables = self._counts.tables if self._counts else []
+    def _plan_counts(self, counts: Counts) -> tuple[Any, ...]:
+        tables = counts.tables
         self._code_rows = len(self._row) + len(tables)
-        if not self._counts:
-            return
         row = {table.keys: len(self._row) + at for at, table in enumerate(tables)}
         row |= {(name,): at for name, at in self._row.items()}
         indexes = [KeyIndex() if table.index is None else table.index for table in tables]
         self._tables = Addresses(((t.sums, i.slots, i.store) for t, i in zip(tables, indexes, strict=True)), 3)
-        self._counting = (
+        self._widths["floats"] += len(tables) * counts.width
+        return (
             _table([(table.floor, row.get(table.keys[:-1], NOWHERE), row[table.keys[-1:]]) for table in tables], 3),
             self._tables.table,
             np.array([(table.lowest, table.centre) for table in tables], np.float32).reshape(-1, 2),
-            self._counts.scale,
-            np.array(self._counts.prior, np.float32),
-            self._counts.width,
+            counts.scale,
+            np.array(counts.prior, np.float32),
+            counts.width,
         )
-        self._widths["floats"] += len(tables) * self._counts.width
 
-    def encode(self, columns: Mapping[str, Sequence[Any]], size: int, general: General) -> tuple[Rows, Longs]:
-        """The rows, and `[3, encoder.columns]`: the values, the unknown ones and the missing ones.
-
-        A column has `size` cells, or one that stands for all and is read once.
-        """
-        cells, sources = Cells(columns), list(map(columns.__getitem__, self._sources))
-        for at, reader, feature in self._derived:
-            try:
-                sources[at] = reader(cells, feature)
-            except ODD:
-                sources[at] = packed.NOT_PLAIN
-        spans, first, numbers, odd = packed.read_columns(sources, self._forms, size)
+    def encode(self, request: Request, general: General) -> tuple[Rows, Longs]:
+        """The rows, and `[3, encoder.columns]`: the values, the unknown ones and the missing ones."""
+        size, cells, places = request.size, Cells(request), self._locate(request.shared, request.own)
+        values, places = self._with_derived(request, cells, places) if self._derived else (request.cells, places)
         codes, tally = np.empty((self._code_rows, size), np.int32), np.zeros((3, len(self._row) + 1), np.int64)
         tally[VALUES] = size
-        if np.count_nonzero(odd):
-            self._parse_odd(np.flatnonzero(odd), general, codes, numbers, tally)
-
         ids = np.empty((size, self._widths["id"]), np.int32)
         positions = np.empty((size, self._widths["piecewise"]), np.float32)
         floats = np.empty((size, self._widths["floats"]), np.float32)
-        fused.encode_categories(self._categories, self._vocabularies.table, *spans, first, odd, codes, ids, tally)
-        fused.encode_numbers(self._numbers, self._recipes.table, numbers, codes, positions, floats, tally)
         bags, matrices = [], {"id": ids, "piecewise": positions, "floats": floats}
         for feature in self._others:
             at = self._row[feature.name]
             arrays = self._encode_other(feature, cells, general, codes[at], tally[:, at])
-            for (form, place), array in zip(self._places[feature.name], arrays, strict=True):
+            for (form, column), array in zip(self._places[feature.name], arrays, strict=True):
                 if form == "bag":
                     bags.append(array)
                 else:
                     block = array.reshape(len(array), -1)
-                    matrices[form][:, place : place + block.shape[1]] = block
-        if self._counts:
-            fused.encode_counts(*self._counting, codes, floats)
+                    matrices[form][:, column : column + block.shape[1]] = block
+
+        odd, numbers = np.zeros(len(places), np.bool_), np.empty((len(places), size))
+        reading = packed.pack(values), places, self._forms, odd, numbers, codes
+        while not fused.encode(*reading, *self._plans, ids, positions, floats, tally):
+            self._parse_odd(odd, general, codes, numbers, tally)
         return Rows(ids, *join_bags(bags, size), positions, floats), tally.take(self._speakers, 1)
 
-    def _parse_odd(self, odd: Longs, general: General, codes: Codes, numbers: Any, tally: Longs) -> None:
-        batch = general([self._sources[at] for at in odd])
-        for at in odd:
+    def _with_derived(self, request: Request, cells: Cells, places: Longs) -> tuple[list[Any], Longs]:
+        """The cells, and after them what features such as the hour make of theirs."""
+        values, places = request.cells.copy(), places.copy()
+        for at, reader, feature in self._derived:
+            try:
+                derived = reader(cells, feature)
+            except ODD:
+                derived = [packed.NOT_PLAIN]
+            places[at] = len(values), len(derived) > 1
+            values += derived
+        return values, places
+
+    def _parse_odd(self, odd: Mask, general: General, codes: Codes, numbers: Any, tally: Longs) -> None:
+        batch = general([self._sources[at] for at in np.flatnonzero(odd)])
+        for at in np.flatnonzero(odd):
             feature = self._packed[at]
             (numbers if isinstance(feature, Number) else codes)[at] = feature.parse(batch, False).to_numpy()
             if watcher := self._watchers.get(feature.column):  # Text is unknown, though it reads as a blank.
@@ -166,6 +171,10 @@ class OnlineEncoder:
         if type(feature) is Vector:
             tally[MISSING] = np.count_nonzero(np.isnan(read).all(1)) * (size // len(read))
         return [standardised(read, *self._scales[feature.name])]
+
+
+def _locate(columns: Sequence[str], shared: tuple[str, ...], own: tuple[str, ...]) -> Longs:
+    return _table([place(shared, own, column) for column in columns], 2)
 
 
 def _table(rows: Sequence[Sequence[int]], width: int) -> Longs:

@@ -5,9 +5,11 @@
 
 import numpy as np
 
+from deepcross.data.cells import trim_ids
 from deepcross.features.counts import count_features, pair_keys
 from deepcross.features.index import ABSENT, number_keys
 from deepcross.features.number import scale_numbers
+from deepcross.features.online.packed import read_columns
 from deepcross.features.vocabulary import bucket_codes, fingerprints, text_codes
 from deepcross.kernels import Bytes, Codes, Doubles, Floats, Longs, Mask, array_at, kernel
 
@@ -16,7 +18,26 @@ NOWHERE = -1
 
 
 @kernel
-def encode_categories(
+def encode(
+    message: Bytes, places: Longs, forms: Longs, odd: Mask, numbers: Doubles, codes: Codes,
+    categories: Longs, vocabularies: Longs, quantities: Longs, recipes: Longs,
+    tables: Longs, sums: Longs, bounds: Floats, scale: float, prior: Floats, width: int,
+    ids: Codes, positions: Floats, floats: Floats, tally: Longs,
+) -> bool:  # fmt: skip
+    """Stops, with False, if it marks a column as `odd`. Put its `numbers` or `codes` in place, and call again."""
+    known = odd.sum()
+    data, starts, ends, first = read_columns(message, places, forms, numbers, odd)
+    if odd.sum() > known:
+        return False
+    trim_ids(data, starts, ends)
+    _encode_categories(categories, vocabularies, data, starts, ends, first, odd, codes, ids, tally)
+    _encode_numbers(quantities, recipes, numbers, codes, positions, floats, tally)
+    _encode_counts(tables, sums, bounds, scale, prior, width, codes, floats)
+    return True
+
+
+@kernel
+def _encode_categories(
     plan: Longs, arrays: Longs, data: Bytes, starts: Longs, ends: Longs, first: Longs, odd: Mask,
     codes: Codes, ids: Codes, tally: Longs,
 ) -> None:  # fmt: skip
@@ -44,7 +65,7 @@ def encode_categories(
 
 
 @kernel
-def encode_numbers(
+def _encode_numbers(
     plan: Longs, recipes: Longs, numbers: Doubles, codes: Codes, positions: Floats, floats: Floats, tally: Longs
 ) -> None:
     """`plan` holds each one's row of `numbers` and `codes`, whether it goes to `positions`, and its column there."""
@@ -57,7 +78,7 @@ def encode_numbers(
 
 
 @kernel
-def encode_counts(
+def _encode_counts(
     plan: Longs, arrays: Longs, bounds: Floats, scale: float, prior: Floats, width: int, codes: Codes, floats: Floats
 ) -> None:
     """`plan` holds each table's floor and the rows of `codes` that it pairs; `bounds` its `lowest` and `centre`."""

@@ -1,36 +1,35 @@
 """Python values to ids and numbers, for all columns in one kernel. MessagePack carries them there."""
 
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from deepcross.data.cells import Spans, trim_ids
 from deepcross.kernels import Bytes, Doubles, Longs, Mask, exact_kernel, inline
 
 # How a column is read: as `Category`, `NumberAsCategory` or `Number` would.
 ID, NUMBER_ID, NUMBER = range(3)
 LONGEST = 2048
 """The most bytes in a plain cell. Limits on longer ones are the general encoder's to enforce."""
-NOT_PLAIN = (b"",)
-"""A column that the kernel gives up on."""
+NOT_PLAIN = b""
+"""A cell that makes the kernel give up on its column."""
 
 _MINUS, _DOT, _ZERO, _NINE, _COLON, _T = b"-.09:T"
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
+_SPELLED = 32  # More bytes than any number or boolean is spelled with.
 _EXACT = 10**15  # Whole numbers and powers of ten up to here are exact as floats, so their quotient is rounded once.
 
 
-class Packed(NamedTuple):
-    spans: Spans
-    """The ids of one column after another."""
-    first: Longs
-    """`[columns + 1]`: where each column's spans start."""
-    numbers: Doubles
-    """`[columns, rows]`"""
-    odd: Mask
-    """The columns with a cell that is not plain. Nothing was read from them."""
+def _layouts() -> Longs:
+    """For each tag: the bytes that follow it in any case, how many of them hold a length, and that length otherwise."""
+    table = np.zeros((256, 3), np.int64)
+    table[0x80:0xC0, 2] = [*range(16), *range(16), *range(32)]
+    table[0xC4:0xE0, 0] = 1, 2, 4, 2, 3, 5, 4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 2, 3, 5, 9, 17, 1, 2, 4, 2, 4, 2, 4
+    table[0xC4:0xCA, 1], table[0xD9:0xE0, 1] = (1, 2, 4, 1, 2, 4), (1, 2, 4, 2, 4, 2, 4)
+    return table
+
+
+_LAYOUTS = _layouts()
 
 
 def _builtin(cell: Any) -> Any:
@@ -40,29 +39,18 @@ def _builtin(cell: Any) -> Any:
 _encode = msgspec.msgpack.Encoder(enc_hook=_builtin).encode
 
 
-def _encode_any(cells: Sequence[Any]) -> bytes:
+def pack(cells: list[Any]) -> bytes:
     try:
-        return _encode([str(cell) if type(cell) is int else cell for cell in cells])  # Some need over 64 bits.
+        return _encode(cells)
     except (OverflowError, ValueError, RecursionError):
-        return _encode(NOT_PLAIN)
+        return _encode(list(map(_packable, cells)))
 
 
-def read_columns(columns: Sequence[Sequence[Any]], forms: Longs, rows: int) -> Packed:
-    """Each column has `rows` cells, or one that stands for all."""
+def _packable(cell: Any) -> Any:
     try:
-        parts = list(map(_encode, columns))
+        return msgspec.Raw(_encode(cell))
     except (OverflowError, ValueError, RecursionError):
-        parts = list(map(_encode_any, columns))
-    places = np.fromiter(accumulate(map(len, parts), initial=0), np.int64, len(parts))
-    message, count = np.frombuffer(b"".join(parts), np.uint8), len(parts)
-    text = np.empty(5 * len(message) + 1, np.uint8)  # The longest for its size is "false".
-    starts, ends = np.zeros(count * rows + 1, np.int64), np.zeros(count * rows, np.int64)
-    first, numbers, odd = np.zeros(count + 1, np.int64), np.empty((count, rows)), np.empty(count, np.bool_)
-    ids = _read(message, places, forms, text, starts, ends, first, numbers, odd)
-    text.setflags(write=False)
-    spans = Spans(text, starts[:ids], ends[:ids])
-    trim_ids(*spans)
-    return Packed(spans, first, numbers, odd)
+        return str(cell) if type(cell) is int and cell.bit_length() < LONGEST else NOT_PLAIN
 
 
 @inline
@@ -121,19 +109,50 @@ def _write(text: Bytes, size: Any, negative: Any, digits: Any, decimals: Any) ->
     return end
 
 
+@inline
+def _after(message: Bytes, at: Any) -> tuple[Any, Any]:
+    """Where the next item starts, and how many items belong to this one, if it is a list or a map."""
+    tag = message[at]
+    length = _LAYOUTS[tag, 2] + _big_endian(message, at + 1, _LAYOUTS[tag, 1])
+    at += 1 + _LAYOUTS[tag, 0]
+    if 0x80 <= tag < 0xA0 or 0xDC <= tag < 0xE0:
+        return at, length * (2 if tag < 0x90 or tag >= 0xDE else 1)
+    return at + length, 0
+
+
+@inline
+def _cell_starts(message: Bytes) -> Longs:
+    at, count = _after(message, 0)
+    starts = np.empty(count, np.int64)
+    for cell in range(count):
+        starts[cell], left = at, 1
+        while left:
+            at, inside = _after(message, at)
+            left += inside - 1
+    return starts
+
+
 @exact_kernel
-def _read(
-    message: Bytes, places: Longs, forms: Longs,
-    text: Bytes, starts: Longs, ends: Longs, first: Longs, numbers: Doubles, odd: Mask,
-) -> int:  # fmt: skip
-    """Fill the parts of `Packed`, and return the number of spans."""
-    size = ids = 0
+def read_columns(
+    message: Bytes, places: Longs, forms: Longs, numbers: Doubles, odd: Mask
+) -> tuple[Bytes, Longs, Longs, Longs]:
+    """The spans of the ids of one column after another, and where each column's spans start.
+
+    `places` has each column's first cell and step, and `numbers` `[columns, rows]` gets the values. A column with a
+    cell that is not plain is marked as `odd`, and one that is marked already is left alone.
+    """
+    cells, rows, room = _cell_starts(message), numbers.shape[1], 1
+    for column in range(len(forms)):  # Several may read the same cells.
+        for row in range(rows if places[column, 1] and forms[column] != NUMBER else 1):
+            cell = places[column, 0] + row * places[column, 1]
+            room += _SPELLED + (cells[cell + 1] if cell + 1 < len(cells) else len(message)) - cells[cell]
+    text, first = np.empty(room, np.uint8), np.zeros(len(forms) + 1, np.int64)
+    starts, ends = np.empty(numbers.size + 1, np.int64), np.empty(numbers.size, np.int64)
+    size = ids = starts[0] = 0
     for column in range(len(forms)):
-        at, form, plain = places[column], forms[column], True
-        header = 0 if message[at] < 0xA0 else 2 if message[at] == 0xDC else 4
-        count = _big_endian(message, at + 1, header) if header else message[at] & 0x0F
-        at += 1 + header
-        for row in range(count):
+        form, plain, count = forms[column], True, rows if places[column, 1] else 1
+        for row in range(0 if odd[column] else count):
+            at = cells[places[column, 0] + row * places[column, 1]]
             tag, at = int(message[at]), at + 1
             value, negative, digits, decimals, is_float = np.nan, False, 0, -1, False
             if 0xA0 <= tag < 0xC0 or tag == 0xD9 or tag == 0xDA:
@@ -177,7 +196,7 @@ def _read(
                     size = _write(text, size, negative, digits, decimals)
                 ends[ids] = starts[ids + 1] = size
                 ids += 1
-        for row in range(count, numbers.shape[1]):
+        for row in range(rows if odd[column] else count, rows):
             numbers[column, row] = numbers[column, 0]
-        odd[column], first[column + 1] = not plain, ids
-    return ids
+        odd[column], first[column + 1] = odd[column] or not plain, ids
+    return text, starts[:ids], ends[:ids], first

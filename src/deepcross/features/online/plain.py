@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from datetime import UTC, datetime
 from itertools import accumulate, chain
 from typing import Any, TypeVar, cast
@@ -14,6 +14,7 @@ from deepcross.data.cells import Spans, raw_spans, trim_ids
 from deepcross.data.times import from_digits
 from deepcross.features.match import Keyed, Match, agreement, keyed
 from deepcross.features.online.packed import LONGEST
+from deepcross.features.online.request import Request
 from deepcross.features.tags import Tags, WholeTags
 from deepcross.features.text import Text
 from deepcross.features.time import Calendar, Trend, calendar_parts
@@ -33,10 +34,10 @@ _EPOCH, _LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 
 
 class Cells:
-    """Python values by column. A column has a cell for each row, or one that stands for all."""
+    """Reads a request's columns. A shared one gives one result, which stands for all the rows."""
 
-    def __init__(self, columns: Mapping[str, Sequence[Any]]) -> None:
-        self._columns = columns
+    def __init__(self, request: Request) -> None:
+        self._column = request.column
         self._read: dict[tuple[str, object], Any] = {}
 
     def calendar(self, feature: Calendar) -> list[int | None]:
@@ -68,7 +69,7 @@ class Cells:
 
     def vector(self, feature: Vector) -> Floats:
         values = array("f")
-        for cell in self._columns[feature.column]:
+        for cell in self._column(feature.column):
             if isinstance(cell, str) and cell and _FLOATS.fullmatch(cell):
                 cell = list(map(float, cell.split(feature.delimiter)))
             elif isinstance(cell, np.ndarray):
@@ -93,7 +94,7 @@ class Cells:
 
     def _once(self, column: str, purpose: str, read: Callable[[Sequence[Any]], Result]) -> Result:
         if (column, purpose) not in self._read:
-            self._read[column, purpose] = read(self._columns[column])
+            self._read[column, purpose] = read(self._column(column))
         return cast(Result, self._read[column, purpose])
 
 
