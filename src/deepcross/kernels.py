@@ -62,8 +62,8 @@ def _private_folder() -> Path:
 
 
 def inline(function: Function) -> Function:
-    """A part of a kernel."""
-    return cast(Function, numba.njit(inline="always")(function))
+    """A part of a kernel. LLVM inlines it, since Numba would count references to its arrays in the inner loop."""
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
 
 
 def checked(array: Any, dtype: Any, dimensions: int = 1) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from deepcross.features.index import ABSENT, number_keys
 from deepcross.features.number import scale_numbers
 from deepcross.features.online.packed import read_columns
 from deepcross.features.vocabulary import bucket_codes, fingerprints, text_codes
-from deepcross.kernels import Bytes, Codes, Doubles, Floats, Longs, Mask, array_at, kernel
+from deepcross.kernels import AHEAD, Bytes, Codes, Doubles, Floats, Longs, Mask, array_at, inline, kernel, mix, prefetch
 
 VALUES, UNKNOWN, MISSING = range(3)
 NOWHERE = -1
@@ -43,6 +43,7 @@ def _encode_categories(
 ) -> None:  # fmt: skip
     """`plan` holds each one's column of `ids` and its buckets. The codes of the `odd` ones are in place already."""
     keys = fingerprints(data, starts, ends)
+    _ask_ahead(arrays, keys, first)
     for feature in range(len(plan)):
         place, buckets, own = plan[feature, 0], plan[feature, 1], arrays[feature]
         low, high = first[feature], first[feature + 1]
@@ -62,6 +63,21 @@ def _encode_categories(
             if place != NOWHERE:
                 ids[row, place] = rows[code]
         tally[UNKNOWN, feature], tally[MISSING, feature] = unknown, missing
+
+
+@inline
+def _ask_ahead(arrays: Longs, keys: Longs, first: Longs) -> None:
+    """Start loading each vocabulary's first entries, which its own look-ahead cannot reach."""
+    for stage in range(2):
+        for feature in range(len(arrays)):
+            slots = array_at(arrays[feature], 0, np.int32)
+            for at in range(first[feature], min(first[feature + 1], first[feature] + 2 * AHEAD)):
+                slot = mix(keys[at]) & (len(slots) - 1)
+                if not stage:
+                    prefetch(slots, slot)
+                    continue
+                prefetch(array_at(arrays[feature], 1, np.int64), np.int64(slots[slot]))
+                prefetch(array_at(arrays[feature], 4, np.int32), np.int64(slots[slot]))
 
 
 @kernel

@@ -113,6 +113,10 @@ def _write(text: Bytes, size: Any, negative: Any, digits: Any, decimals: Any) ->
 def _after(message: Bytes, at: Any) -> tuple[Any, Any]:
     """Where the next item starts, and how many items belong to this one, if it is a list or a map."""
     tag = message[at]
+    if 0xA0 <= tag < 0xC0:  # Each start depends on the last, so short texts and floats skip the table.
+        return at + 1 + (tag & 0x1F), 0
+    if tag == 0xCB:
+        return at + 9, 0
     length = _LAYOUTS[tag, 2] + _big_endian(message, at + 1, _LAYOUTS[tag, 1])
     at += 1 + _LAYOUTS[tag, 0]
     if 0x80 <= tag < 0xA0 or 0xDC <= tag < 0xE0:
