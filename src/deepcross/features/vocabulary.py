@@ -246,6 +246,10 @@ def fingerprints(data: Bytes, starts: Longs, ends: Longs) -> Longs:
 @inline
 def _word(data: Bytes, start: Any, end: Any) -> Any:
     word = np.int64(0)
+    if start + 8 <= len(data):  # This loop compiles to one load.
+        for at in range(np.uint64(8)):
+            word |= np.int64(data[np.uint64(start) + at]) << np.int64(8 * at)
+        return word if end - start == 8 else word & ((1 << 8 * (end - start)) - 1)
     for at in range(np.uint64(end - start)):
         word |= np.int64(data[np.uint64(start) + at]) << np.int64(8 * at)
     return word

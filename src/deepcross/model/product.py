@@ -13,9 +13,9 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from deepcross.kernels import Doubles, Floats, inline
+from deepcross.kernels import Doubles, Floats, formula, kernel
 
-PANEL = 16
+PANEL, _FEW = 16, 4
 _BLOCK = 12 if "+avx512f" in binding.get_host_cpu_features().flatten() else 6
 
 
@@ -62,7 +62,7 @@ def _block(rows: int, panels: int) -> Callable[..., None]:
 _many_rows, _four_rows, _one_row, _one_wide_row = _block(_BLOCK, 1), _block(4, 1), _block(1, 1), _block(1, 4)
 
 
-@inline
+@kernel
 def multiply(
     work: Floats, numbers: Floats, start: int, source: int, depth: int, out: int, outputs: int, floor: float
 ) -> None:
@@ -70,11 +70,11 @@ def multiply(
 
     `numbers` holds the `packed` layer from `start`. A row's result does not depend on the rows around it.
     """
-    done = 0
-    while len(work) == 1 and done + 4 * PANEL <= outputs:  # One panel's sums would wait for each other.
+    done, whole = 0, _in_panels(outputs)
+    while len(work) == 1 and done + 4 * PANEL <= whole:  # One panel's sums would wait for each other.
         _one_wide_row(work, numbers, start + done * (depth + 1), source, depth, out + done, floor, 0)
         done += 4 * PANEL
-    for column in range(done, outputs, PANEL):
+    for column in range(done, whole, PANEL):
         row, panel = 0, start + column * (depth + 1)
         while row + _BLOCK <= len(work):
             _many_rows(work, numbers, panel, source, depth, out + column, floor, row)
@@ -84,9 +84,23 @@ def multiply(
             row += 4
         for last in range(row, len(work)):
             _one_row(work, numbers, panel, source, depth, out + column, floor, last)
+    for column in range(whole, outputs):
+        x, weights = np.uint64(source), np.uint64(start + column * (depth + 1))
+        for row in range(len(work)):
+            total = numbers[weights + np.uint64(depth)]
+            for k in range(np.uint64(depth)):
+                total += work[row, x + k] * numbers[weights + k]
+            work[row, out + column] = floor if total < floor else total
+
+
+@formula
+def _in_panels(outputs: int) -> int:
+    """The outputs that panels cover. A few more do not repay another, and are summed one by one."""
+    return (outputs + PANEL - 1 - _FEW) // PANEL * PANEL
 
 
 def packed(layer: Doubles) -> Doubles:
     """`[outputs, depth + 1]`, with the bias last, as panels."""
-    padded = np.pad(layer, ((0, -len(layer) % PANEL), (0, 0)))
-    return padded.reshape(-1, PANEL, layer.shape[1]).transpose(0, 2, 1)
+    whole = _in_panels(len(layer))
+    panels = np.pad(layer, ((0, PANEL), (0, 0)))[:whole].reshape(-1, PANEL, layer.shape[1])
+    return np.append(panels.transpose(0, 2, 1), layer[whole:])

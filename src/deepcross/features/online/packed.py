@@ -57,7 +57,7 @@ def _packable(cell: Any) -> Any:
 def _big_endian(message: Bytes, at: Any, size: Any) -> Any:
     word = np.int64(0)
     for byte in range(size):
-        word = word << 8 | message[at + byte]
+        word = word << 8 | message[np.uint64(at + byte)]
     return word
 
 
@@ -112,7 +112,7 @@ def _write(text: Bytes, size: Any, negative: Any, digits: Any, decimals: Any) ->
 @inline
 def _after(message: Bytes, at: Any) -> tuple[Any, Any]:
     """Where the next item starts, and how many items belong to this one, if it is a list or a map."""
-    tag = message[at]
+    tag = message[np.uint64(at)]
     if 0xA0 <= tag < 0xC0:  # Each start depends on the last, so short texts and floats skip the table.
         return at + 1 + (tag & 0x1F), 0
     if tag == 0xCB:
@@ -145,19 +145,18 @@ def read_columns(
     `places` has each column's first cell and step, and `numbers` `[columns, rows]` gets the values. A column with a
     cell that is not plain is marked as `odd`, and one that is marked already is left alone.
     """
-    cells, rows, room = _cell_starts(message), numbers.shape[1], 1
-    for column in range(len(forms)):  # Several may read the same cells.
-        for row in range(rows if places[column, 1] and forms[column] != NUMBER else 1):
-            cell = places[column, 0] + row * places[column, 1]
-            room += _SPELLED + (cells[cell + 1] if cell + 1 < len(cells) else len(message)) - cells[cell]
-    text, first = np.empty(room, np.uint8), np.zeros(len(forms) + 1, np.int64)
-    starts, ends = np.empty(numbers.size + 1, np.int64), np.empty(numbers.size, np.int64)
-    size = ids = starts[0] = 0
+    cells, rows, size, ids = _cell_starts(message), numbers.shape[1], len(message), 0
+    text = np.empty(size + _SPELLED * numbers.size, np.uint8)  # The message, and then the ids that were not text.
+    for byte in range(size):
+        text[byte] = message[byte]
+    starts, ends = np.empty(numbers.size, np.int64), np.empty(numbers.size, np.int64)
+    first = np.zeros(len(forms) + 1, np.int64)
     for column in range(len(forms)):
         form, plain, count = forms[column], True, rows if places[column, 1] else 1
         for row in range(0 if odd[column] else count):
             at = cells[places[column, 0] + row * places[column, 1]]
-            tag, at = int(message[at]), at + 1
+            tag, at, written = int(message[np.uint64(at)]), at + 1, size
+            start = at
             value, negative, digits, decimals, is_float = np.nan, False, 0, -1, False
             if 0xA0 <= tag < 0xC0 or tag == 0xD9 or tag == 0xDA:
                 start = at + max(tag - 0xD8, 0)
@@ -167,10 +166,6 @@ def read_columns(
                     plain, is_float = places_after >= 0, places_after > (message[at - 1] == _ZERO)
                 elif at - start > 18:  # A datetime arrives spelled with a T, which Arrow does not write.
                     plain = at - start <= LONGEST and not (message[start + 10] == _T and message[start + 13] == _COLON)
-                if form != NUMBER and not is_float:
-                    for byte in range(np.uint64(at - start)):
-                        text[np.uint64(size) + byte] = message[np.uint64(start) + byte]
-                    size += at - start
             elif tag < 0x80 or tag >= 0xE0 or 0xCC <= tag <= 0xD3:
                 width = 1 << (tag & 3) if 0xCC <= tag <= 0xD3 else 0
                 digits = _big_endian(message, at, width) if width else tag
@@ -178,9 +173,9 @@ def read_columns(
                     unused = 64 - 8 * max(width, 1)
                     digits = digits << unused >> unused
                     negative, digits = digits < 0, abs(digits)
-                value, decimals, at = np.float64(np.uint64(digits)) * (-1 if negative else 1), 0, at + width
+                value, decimals = np.float64(np.uint64(digits)) * (-1 if negative else 1), 0
             elif tag == 0xCB:
-                value, at = np.int64(_big_endian(message, at, 8)).view(np.float64), at + 8
+                value = np.int64(_big_endian(message, at, 8)).view(np.float64)
                 is_float = value == value
             elif tag == 0xC2 or tag == 0xC3:
                 value, word = tag - 0xC2, (_TRUE if tag == 0xC3 else _FALSE) * (form != NUMBER)
@@ -192,13 +187,12 @@ def read_columns(
                 digits, decimals = _fraction(value)
                 negative, plain = value < 0, decimals >= 0
             if not plain:
-                size = starts[ids]
                 break
             numbers[column, row] = value
             if form != NUMBER:
                 if decimals >= 0:
                     size = _write(text, size, negative, digits, decimals)
-                ends[ids] = starts[ids + 1] = size
+                starts[ids], ends[ids] = (written, size) if size > written else (start, at)
                 ids += 1
         for row in range(rows if odd[column] else count, rows):
             numbers[column, row] = numbers[column, 0]
