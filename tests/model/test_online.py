@@ -116,6 +116,13 @@ def test_every_network_scores_odd_rows_as_in_bulk(seed):
     assert QuickScorer(model.scorer).program is not None
 
 
+def test_a_large_batch_scores_as_in_torch(rich):
+    batch = batch_of_rows(rich, pd.concat([rich_log(500, 6)] * 9))
+    logits = rich.scorer.logits(rich.encoder.encode(rich.encoder.parse(batch)))
+    assert len(batch) == 4500
+    np.testing.assert_allclose(rich.score(batch)[0], rich.description.calibration.probabilities(logits), atol=ROUNDING)
+
+
 def test_mixed_columns_score_as_in_bulk(rich):
     for seed in range(8):
         rows = rich_log(20, seed).to_dict("records")
