@@ -77,10 +77,10 @@ def scratch_folder(parent: PathLike | None = None) -> Iterator[Path]:
             for other in home.glob(f"{_PREFIX}*"):
                 # A lock says nothing to another machine, and a folder without its owner is only just being made.
                 with suppress(OSError):
-                    if not other.is_symlink() and (other / "owner").read_text() == socket.gethostname():
+                    if not other.is_symlink() and (other / "owner").read_text("utf-8") == socket.gethostname():
                         with FileLock(other / "lock", timeout=0):
-                            shutil.rmtree(other)
-            (folder / "owner").write_text(socket.gethostname())
+                            shutil.rmtree(other, ignore_errors=True)  # Windows keeps the open lock.
+            (folder / "owner").write_text(socket.gethostname(), "utf-8")
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
