@@ -19,6 +19,14 @@ FORMATS = Path(__file__).parent / "checkpoints"
 RANDOM = {"dropout": 0.2, "batch_norm": "deep", "batch_size": 256, "epochs": 3}
 
 
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def tensors(folder):
     [file] = Path(folder).glob("*.safetensors")
     return file.read_bytes()
