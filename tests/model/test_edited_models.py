@@ -47,7 +47,7 @@ def is_refused(folder, manifest, tensors):
     file = folder / manifest["tensors"]["file"]
     save_file({name: np.require(array, requirements="C") for name, array in tensors.items()}, file)
     manifest = {key: value for key, value in manifest.items() if key != "sha256"}
-    manifest["tensors"] = {"file": file.name, "sha256": storage._digest(file)}
+    manifest["tensors"] = {"file": file.name, "sha256": storage.digest_of(file)}
     (folder / storage.MANIFEST).write_text(json.dumps(manifest | {"sha256": storage._checksum(manifest)}))
     try:
         model = deepcross.load(folder)

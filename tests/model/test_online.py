@@ -271,7 +271,9 @@ class Shouted(Category, kw_only=True):
 
 def test_a_new_kind_of_feature_needs_no_online_code(three_classes):
     model = copy.deepcopy(three_classes)
-    model.encoder.features[0] = Shouted(**msgspec.structs.asdict(model.encoder.features[0]))
+    model.encoder.features = [
+        Shouted(**msgspec.structs.asdict(f)) if f.name == "user" else f for f in model.encoder.features
+    ]
     found = Model(model.description, model.scorer).predict([{"user": "U3", "ad": "a1", "price": 0.5}])
     np.testing.assert_allclose(found, bulk(three_classes, [{"user": "u3", "ad": "a1", "price": 0.5}]), atol=ROUNDING)
 

@@ -13,7 +13,7 @@ def vectors_of(model, column):
 
 
 def test_the_written_vectors_are_those_that_scoring_reads(tmp_path):
-    log = toy_log(500)
+    log = toy_log(500).drop(columns="ad")
     model = quick_train(log, out=tmp_path / "model")
     assert main(["embeddings", str(tmp_path / "model"), "--column", "User", "--out", str(tmp_path / "u.parquet")]) == 0
     written = pd.read_parquet(tmp_path / "u.parquet").set_index("value")

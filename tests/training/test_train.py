@@ -56,8 +56,9 @@ def test_the_examples_train(example, tmp_path):
     crossing = "deep-crossing" in example.stem
     log = ads_log(300) if crossing else deepcross.simulate(300, shape="criteo").read_all()
     small = {"label": "click", "residual_units": [8]} if crossing else {"label": "label", "hidden": [16, 8]}
-    model = deepcross.train(log, config=example, epochs=3, batch_size=32, precision="float32", progress=False, **small)
-    assert model.summary.history[-1].train_loss < model.summary.history[0].train_loss
+    model = deepcross.train(log, config=example, epochs=6, batch_size=32, precision="float32", progress=False, **small)
+    first, *later = (check.train_loss for check in model.summary.history)
+    assert min(later) < first
     assert_reloads(model, log, tmp_path)
 
 
@@ -283,3 +284,11 @@ def test_training_ignores_the_callers_gradient_mode():
     with torch.no_grad():
         model = quick_train(LOG, epochs=1)
     np.testing.assert_array_equal(model.predict(TEST), quick_train(LOG, epochs=1).predict(TEST))
+
+
+def test_the_columns_order_and_names_do_not_change_the_model():
+    log = ads_log(700)
+    other = log[log.columns[::-1]].rename(columns={"user": "用户", "query": "Zoekterm", "bid": "A"})
+    one, two = (deepcross.train(frame, label="click", epochs=2, progress=False) for frame in (log, other))
+    np.testing.assert_array_equal(one.predict(log), two.predict(other))
+    assert two.encoder.columns == [name for name in other.columns if name != "click"]

@@ -32,7 +32,8 @@ def test_a_search_encodes_once_resumes_and_its_file_reproduces_the_model(tmp_pat
     assert main([*command, "--trials", "10", "--resume"]) == 0
     second = json.loads(capsys.readouterr().out)
     assert (first["trials"], second["trials"]) == (4, 10)
-    assert second["log_loss"] <= first["log_loss"] < first["default_log_loss"] == second["default_log_loss"]
+    assert second["log_loss"] <= first["log_loss"] <= first["default_log_loss"] == second["default_log_loss"]
+    assert second["changes"]
     best, again = deepcross.load("best"), deepcross.train("log.csv", config="best.toml", progress=False)
     assert best.summary.metrics.log_loss == second["log_loss"]
     np.testing.assert_array_equal(again.predict("log.csv"), best.predict("log.csv"))

@@ -1,18 +1,19 @@
 """Raw batches to encoded rows. Training and every way of scoring go through this one encoder."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from deepcross.config import Features
+from deepcross.config import Features, Roles
 from deepcross.data.batch import Batch, match_name
 from deepcross.data.roles import Role
 from deepcross.data.times import ELAPSED, PACKED
 from deepcross.errors import InputError
-from deepcross.features import category, match, number, tags, text, time, vector
+from deepcross.features import match
 from deepcross.features.base import Builder, Feature, Input, Key
 from deepcross.features.counts import Counts, Map
 from deepcross.features.rows import Rows, join_bags
@@ -20,12 +21,7 @@ from deepcross.features.vocabulary import Vocabulary
 from deepcross.kernels import Codes
 
 KINDS: dict[str, Callable[[Role, Builder], list[Feature]]] = {
-    "category": category.build,
-    "number": number.build,
-    "tags": tags.build,
-    "text": text.build,
-    "time": time.build,
-    "vector": vector.build,
+    kind: import_module(f"deepcross.features.{kind}").build for kind in Roles.__struct_fields__ if kind != "ignore"
 }
 _PATTERNS = (None, ELAPSED, *PACKED)
 
@@ -33,6 +29,8 @@ _PATTERNS = (None, ELAPSED, *PACKED)
 class Encoder(msgspec.Struct):
     features: list[Feature]
     counts: Counts | None = None
+    order: list[str] = []
+    """The columns as the log had them, where the features come in another order."""
 
     @classmethod
     def for_roles(cls, roles: Sequence[Role], settings: Features) -> "Encoder":
@@ -51,7 +49,8 @@ class Encoder(msgspec.Struct):
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for feature in self.features for column in feature.columns))
+        used = dict.fromkeys(column for feature in self.features for column in feature.columns)
+        return list({column: None for column in self.order if column in used} | used)
 
     def inputs(self, *forms: str) -> list[Input]:
         """The inputs of these forms, in the order in which `Rows` holds them."""

@@ -19,6 +19,7 @@ from deepcross.data.source import Data, Source
 from deepcross.data.survey import Survey, surveyed
 from deepcross.errors import InputError
 from deepcross.features.encoder import Encoder
+from deepcross.features.ordering import new_encoder
 from deepcross.team import Team
 from deepcross.training import leaks
 from deepcross.training.cache import RowCache
@@ -77,25 +78,27 @@ class Job:
         for role in found.roles:
             if role.kind == "ignore" and role.reason != "given":
                 self.progress.note(f"leaving out {role.column!r}: {role.reason}")
-        self.begin(found.source, found.roles, found.labels, Encoder.for_roles(found.roles, settings.features))
-        given_crosses(self.encoder, settings.features.crosses)  # A wrong name should not wait for a long read.
-        self._given = read_given(self.encoder, settings.features)
+
+        def check(batch: Batch) -> None:
+            LabelSurvey(settings.target, found.labels).read(batch)
+            Encoder.for_roles(found.roles, settings.features).parse(batch, learn=True)
+
+        first = found.sample[0]
+        self.clock = event_time(found.sample, found.roles, settings.training.split_by) if holds_out else None
+        batches = found.source.passing(chain(found.take_sample(), found.rest), check)
+        encoder, batches = new_encoder(found.roles, settings.features, batches)
+        self.begin(found.source, found.roles, found.labels, encoder)
+        given_crosses(encoder, settings.features.crosses)  # A wrong name should not wait for a long read.
+        self._given = read_given(encoder, settings.features)
         for given in self._given.values():
             given.enter()
-        self._check_space(found.sample[0])
-        self.clock = event_time(found.sample, self.roles, settings.training.split_by) if holds_out else None
-        batches = self.source.passing(chain(found.take_sample(), found.rest), self._check_cells)
+        self._check_space(first)
         labels = LabelSurvey(settings.target, self.labels)
         self.spool = self.reader.training(self.source, batches, labels, self.clock, self.scratch / "train")
 
     def begin(self, source: Source, roles: list[Role], labels: Labels, encoder: Encoder) -> None:
         self.source, self.roles, self.labels, self.encoder = source, roles, labels, encoder
         self.reader = Reader(encoder, self.settings.training.seed, self.pool.map, self.progress, self.team)
-
-    def _check_cells(self, batch: Batch) -> None:
-        """Parse rows as training would, but learn nothing from them."""
-        LabelSurvey(self.settings.target, self.labels).read(batch)
-        Encoder.for_roles(self.roles, self.settings.features).parse(batch, learn=True)
 
     def _check_space(self, start: Batch) -> None:
         """A low estimate from the size of the files: four bytes for each feature parsed, and four encoded."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from deepcross.config import Reading
-from deepcross.data.batch import Batch
+from deepcross.data.batch import Batch, fold_name
 from deepcross.data.cells import id_spans, joined
 from deepcross.data.labels import Labels, LabelSurvey
 from deepcross.data.roles import Role
@@ -81,7 +81,7 @@ class Reader:
         if by_file := len(source.files) >= size:
             source.wants = lambda file: file % size == rank
         own = (batch for at, batch in enumerate(batches) if (batch.file if by_file else at) % size == rank)
-        signed, columns = Counter[int](), [*self.encoder.columns, label]
+        signed, columns = Counter[int](), [*sorted(self.encoder.columns, key=fold_name), label]
         with self.progress.task(task, None) as advance:
             for batch in read_ahead(own):
                 yield parse(batch)

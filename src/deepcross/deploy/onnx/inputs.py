@@ -75,6 +75,8 @@ class Layout:
             elif feature.column not in self.raw:
                 reader = next((other for other in kin if type(other) is NumberAsCategory), feature)
                 self.raw[feature.column] = self._add(_raw_port(reader)), reader
+        places = {column: at for at, column in enumerate(encoder.columns)}
+        self.ports.sort(key=lambda port: max(places[column] for column in port.columns))
 
     def fill(self, batch: Batch) -> dict[str, np.ndarray]:
         arrays = {port.name: _raw_cells(port, feature, batch) for port, feature in self.raw.values()}
