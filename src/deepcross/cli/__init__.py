@@ -18,6 +18,8 @@ from deepcross.files import local_path
 def run() -> NoReturn:
     """The program. Collecting torch's million objects again and again would add a second to each command."""
     gc.set_threshold(200_000)
+    # Arrow's allocator would reserve a gigabyte at once, which `ulimit` and some schedulers count as used.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")
     status = main()
     gc.freeze()
     sys.exit(status)
