@@ -117,7 +117,7 @@ def test_every_network_scores_odd_rows_as_in_bulk(seed):
 
 
 def test_a_large_batch_scores_as_in_torch(rich):
-    batch = batch_of_rows(rich, pd.concat([rich_log(500, 6)] * 9))
+    batch = batch_of_rows(rich, pa.table(pd.concat([rich_log(500, 6)] * 9)).combine_chunks())
     logits = rich.scorer.logits(rich.encoder.encode(rich.encoder.parse(batch)))
     assert len(batch) == 4500
     np.testing.assert_allclose(rich.score(batch)[0], rich.description.calibration.probabilities(logits), atol=ROUNDING)
