@@ -35,7 +35,7 @@ def exact_kernel(function: Function) -> Function:
 
 
 def _compiled(function: Function, fastmath: set[str] | bool) -> Function:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    options = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": fastmath}
     with suppress(RuntimeError):  # None of Numba's own folders may be writable.
         return cast(Function, numba.njit(cache=True, **options)(function))
     given = numba.config.CACHE_DIR
@@ -63,7 +63,7 @@ def _private_folder() -> Path:
 
 def inline(function: Function) -> Function:
     """A part of a kernel. LLVM inlines it, since Numba would count references to its arrays in the inner loop."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
 
 
 def checked(array: Any, dtype: Any, dimensions: int = 1) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from deepcross.kernels import Doubles, Floats, formula, kernel
+from deepcross.kernels import Doubles, Floats, inline
 
 PANEL, _FEW = 16, 4
 _BLOCK = 12 if "+avx512f" in binding.get_host_cpu_features().flatten() else 6
@@ -62,7 +62,7 @@ def _block(rows: int, panels: int) -> Callable[..., None]:
 _many_rows, _four_rows, _one_row, _one_wide_row = _block(_BLOCK, 1), _block(4, 1), _block(1, 1), _block(1, 4)
 
 
-@kernel
+@inline
 def multiply(
     work: Floats, numbers: Floats, start: int, source: int, depth: int, out: int, outputs: int, floor: float
 ) -> None:
@@ -93,7 +93,7 @@ def multiply(
             work[row, out + column] = floor if total < floor else total
 
 
-@formula
+@inline
 def _in_panels(outputs: int) -> int:
     """The outputs that panels cover. A few more do not repay another, and are summed one by one."""
     return (outputs + PANEL - 1 - _FEW) // PANEL * PANEL

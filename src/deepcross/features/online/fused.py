@@ -36,7 +36,7 @@ def encode(
     return True
 
 
-@kernel
+@inline
 def _encode_categories(
     plan: Longs, arrays: Longs, data: Bytes, starts: Longs, ends: Longs, first: Longs, odd: Mask,
     codes: Codes, ids: Codes, tally: Longs,
@@ -80,7 +80,7 @@ def _ask_ahead(arrays: Longs, keys: Longs, first: Longs) -> None:
                 prefetch(array_at(arrays[feature], 4, np.int32), np.int64(slots[slot]))
 
 
-@kernel
+@inline
 def _encode_numbers(
     plan: Longs, recipes: Longs, numbers: Doubles, codes: Codes, positions: Floats, floats: Floats, tally: Longs
 ) -> None:
@@ -93,7 +93,7 @@ def _encode_numbers(
             tally[MISSING, feature] += np.isnan(numbers[feature, row])
 
 
-@kernel
+@inline
 def _encode_counts(
     plan: Longs, arrays: Longs, bounds: Floats, scale: float, prior: Floats, width: int, codes: Codes, floats: Floats
 ) -> None:
