@@ -50,9 +50,9 @@ CASES = {
     "export": ("model --out model.onnx", lambda _: deepcross.export("model", "model.onnx")),
     "shrink": ("model --out small", lambda _: deepcross.load("model", mmap=True).shrink().save("small")),
     "embeddings": (
-        "model --column product --out vectors.parquet",
+        "model --column visitor --out vectors.parquet",
         lambda _: deepcross.write(
-            deepcross.embeddings(deepcross.load("model"), "product").to_batches(), "vectors.parquet"
+            deepcross.embeddings(deepcross.load("model"), "visitor").to_batches(), "vectors.parquet"
         ),
     ),
     "serve": ("model --port 0", lambda _: deepcross.serve("model", port=0)),
