@@ -64,7 +64,7 @@ _many_rows, _four_rows, _one_row, _one_wide_row = _block(_BLOCK, 1), _block(4, 1
 
 @inline
 def multiply(
-    work: Floats, numbers: Floats, start: int, source: int, depth: int, out: int, outputs: int, floor: float
+    work: Floats, numbers: Floats, start: int, source: int, depth: int, out: int, outputs: int, floor: Any
 ) -> None:
     """In each row of `work`, `max(x weight' + bias, floor)` of `depth` columns from `source`, to columns from `out`.
 

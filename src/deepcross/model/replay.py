@@ -65,8 +65,9 @@ def _batch_norm(build: Builder, x: Longs, mean: Any, variance: Any, **options: A
     """With the scale and shift rounded as torch does, since a tiny variance magnifies any difference."""
     options = {name: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for name, v in options.items()}
     mean, variance = torch.from_numpy(mean), torch.from_numpy(variance)
-    scale = F.batch_norm(torch.ones(x.shape), mean * 0, variance, **options | {"bias": None})
-    return build.scale(x, scale.numpy(), F.batch_norm(torch.zeros(x.shape), mean, variance, **options).numpy())
+    shift = F.batch_norm(torch.zeros(x.shape), mean, variance, **options)
+    options["bias"] = None
+    return build.scale(x, F.batch_norm(torch.ones(x.shape), mean * 0, variance, **options).numpy(), shift.numpy())
 
 
 _ON_ANY: dict[str, Callable[..., Longs]] = {

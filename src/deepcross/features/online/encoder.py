@@ -58,7 +58,7 @@ class OnlineEncoder:
         self._sources = [feature.column for feature in self._packed]
         self._locate = lru_cache(32)(partial(_locate, self._sources))
         self._derived = [(at, _READERS[type(f)], f) for at, f in enumerate(self._packed) if type(f) in _READERS]
-        self._forms = np.array([_FORMS[type(feature)] for feature in self._packed], np.int64)
+        forms = np.array([_FORMS[type(feature)] for feature in self._packed], np.int64)
         self._watchers = {f.column: f for f in encoder.features if type(f) is NumberAsCategory and not f.embedded}
         self._row = {feature.name: at for at, feature in enumerate(self._packed + self._others)}
         self._keys = keys
@@ -76,8 +76,8 @@ class OnlineEncoder:
         self._vocabularies = Addresses(((*f.vocabulary.search_arrays(), f.vocabulary.rows) for f in categories), 5)
         numbers_plan = _table([(self._row[f.name], f.is_piecewise, self._places[f.name][0][1]) for f in numbers], 3)
         self._recipes = Addresses(([feature.recipe()] for feature in numbers), 1)
-        self._plans: tuple[Any, ...] = categories_plan, self._vocabularies.table, numbers_plan, self._recipes.table
-        self._plans += self._plan_counts(counts)
+        self._plans: tuple[Any, ...] = forms, categories_plan, self._vocabularies.table, numbers_plan
+        self._plans += self._recipes.table, *self._plan_counts(counts)
 
         # A column is tallied by its first feature with a vocabulary, as in `Encoder.unknown`, or else by its first.
         speakers: dict[str, int] = {}
@@ -123,8 +123,8 @@ class OnlineEncoder:
                     matrices[form][:, column : column + block.shape[1]] = block
 
         odd, numbers = np.zeros(len(places), np.bool_), np.empty((len(places), size))
-        reading = packed.pack(values), places, self._forms, odd, numbers, codes
-        while not fused.encode(*reading, *self._plans, ids, positions, floats, tally):
+        message = packed.pack(values)
+        while not fused.encode(message, places, odd, numbers, codes, ids, positions, floats, tally, *self._plans):
             self._parse_odd(odd, general, codes, numbers, tally)
         return Rows(ids, *join_bags(bags, size), positions, floats), tally.take(self._speakers, 1)
 

@@ -3,6 +3,8 @@
 `codes` is `[keys + count tables, rows]`, and `tally` is `[3, keys]`: values, unknown ones and missing ones.
 """
 
+from typing import Any
+
 import numpy as np
 
 from deepcross.data.cells import trim_ids
@@ -19,10 +21,10 @@ NOWHERE = -1
 
 @kernel
 def encode(
-    message: Bytes, places: Longs, forms: Longs, odd: Mask, numbers: Doubles, codes: Codes,
-    categories: Longs, vocabularies: Longs, quantities: Longs, recipes: Longs,
-    tables: Longs, sums: Longs, bounds: Floats, scale: float, prior: Floats, width: int,
+    message: Any, places: Longs, odd: Mask, numbers: Doubles, codes: Codes,
     ids: Codes, positions: Floats, floats: Floats, tally: Longs,
+    forms: Longs, categories: Longs, vocabularies: Longs, quantities: Longs, recipes: Longs,
+    tables: Longs, sums: Longs, bounds: Floats, scale: float, prior: Floats, width: int,
 ) -> bool:  # fmt: skip
     """Stops, with False, if it marks a column as `odd`. Put its `numbers` or `codes` in place, and call again."""
     known = odd.sum()
