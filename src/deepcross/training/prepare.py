@@ -20,6 +20,7 @@ from deepcross.features.tags import Bag, unpack
 from deepcross.features.vocabulary import Vocabulary
 from deepcross.kernels import Codes, Doubles, Mask
 from deepcross.team import Team
+from deepcross.threads import read_ahead
 from deepcross.training import plan
 from deepcross.training.cache import Examples, RowCache
 from deepcross.training.fate import FOLDS, hiding_draw, sample_draw
@@ -179,7 +180,7 @@ class Preparation:
             for at in folds:
                 own = self.observations(self.train, counts.keys, [at]) if counts else ()
                 with counts.without(own, self.each, self.team) if counts else nullcontext():
-                    for examples in self.examples(chosen.blocks(None, [at]), 1.0, hidden):
+                    for examples in read_ahead(self.examples(chosen.blocks(None, [at]), 1.0, hidden)):
                         yield examples
                         advance(examples.rows.size * self.team.size)
 

@@ -13,6 +13,7 @@ from deepcross.data.labels import Outcomes
 from deepcross.features.base import Feature
 from deepcross.kernels import Codes, Doubles, Longs, Mask
 from deepcross.team import ALONE, Team
+from deepcross.threads import read_ahead
 from deepcross.training.fate import FOLDS, fold
 
 _OWN = ("label", "weight", "impressions", "fate", "seconds", "chunk")
@@ -131,7 +132,7 @@ class Selection(NamedTuple):
 
     def blocks(self, names: Collection[str] | None = None, folds: Iterable[int] = range(FOLDS)) -> Iterator[Block]:
         chosen = (block.where(self.keep(block)) for block in self.spool.read(names, folds))
-        return (block for block in chosen if block.size)
+        return read_ahead(block for block in chosen if block.size)
 
     def where(self, also: Callable[[Block], Mask]) -> "Selection":
         return Selection(self.spool, lambda block: self.keep(block) & also(block))
