@@ -1,9 +1,11 @@
 """The command line: a thin shell over the Python API."""
 
+import ctypes
 import gc
 import io
 import logging
 import os
+import platform
 import re
 import signal
 import sys
@@ -20,9 +22,17 @@ def run() -> NoReturn:
     gc.set_threshold(200_000)
     # Arrow's allocator would reserve a gigabyte at once, which `ulimit` and some schedulers count as used.
     os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")
+    if sys.argv[1:2] in (["train"], ["update"], ["tune"]) and platform.libc_ver()[0] == "glibc":
+        _keep_freed_memory()
     status = main()
     gc.freeze()
     sys.exit(status)
+
+
+def _keep_freed_memory() -> None:
+    """Else glibc hands a step's buffers back to the system, and the next step pays to fault them in again."""
+    for option, megabytes in {-1: 256, -2: 64, -3: 32}.items():  # The trim threshold, top pad and mmap threshold.
+        ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

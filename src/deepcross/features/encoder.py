@@ -83,13 +83,16 @@ class Encoder(msgspec.Struct):
 
     def parse(self, batch: Batch, learn: bool = False, each: Map = map) -> pa.RecordBatch:
         """A column for each feature. `each` may run groups that share no state at the same time."""
-        groups: dict[str, list[Feature]] = {}
+        groups: dict[str | tuple[str], list[Feature]] = {}
         shared = {f.column for f in self.features if getattr(f, "vocabulary", f).name != f.name}
-        for feature in self.features:
-            together = shared.intersection(feature.columns) or len(feature.columns) > 1
-            groups.setdefault("" if together else feature.column, []).append(feature)
-        parts = each(lambda group: {feature.name: feature.parse(batch, learn) for feature in group}, groups.values())
-        parsed = {name: array for part in parts for name, array in part.items()}
+        for f in self.features:
+            key = (f.name,) if len(f.columns) > 1 else "" if f.column in shared else f.column
+            groups.setdefault(key, []).append(f)
+        parsed: dict[str, pa.Array] = {}
+        for stage in (str, tuple):  # Features of several columns come last, and reuse what the others have read.
+            due = [group for key, group in groups.items() if isinstance(key, stage)]
+            for part in each(lambda group: {feature.name: feature.parse(batch, learn) for feature in group}, due):
+                parsed |= part
         return pa.record_batch({feature.name: parsed[feature.name] for feature in self.features})
 
     def codes(self, parsed: pa.RecordBatch, keys: Sequence[str]) -> dict[str, Codes]:

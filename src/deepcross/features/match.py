@@ -41,7 +41,10 @@ class Match(FloatBlock, kw_only=True):
             raise ValueError(f"{self.name!r} has the wrong width")
 
     def floats(self, batch: Batch) -> Floats:
-        return agreement(keyed(trigrams(batch, self.column)), keyed(trigrams(batch, self.other)))
+        def read(column: str) -> Keyed:
+            return batch.read_once(column, "keyed", lambda _: keyed(trigrams(batch, column)))
+
+        return agreement(read(self.column), read(self.other))
 
 
 def keyed(cut: Trigrams) -> Keyed:

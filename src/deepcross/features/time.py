@@ -44,8 +44,13 @@ class Calendar(Category, kw_only=True):
 
     def values(self, batch: Batch) -> pa.Array:
         seconds = read_seconds(batch, self.column, self.packed)
-        parts = batch.read_once(self.column, "calendar", lambda _: calendar_parts(np.nan_to_num(seconds)))
-        return pa.array(parts[self.part], mask=np.isnan(seconds)).cast(pa.string())
+
+        def by_hour(_: pa.Array) -> tuple[pa.Array, dict[Part, Longs]]:
+            hours = pa.array(np.floor(seconds / 3600), from_pandas=True).dictionary_encode()
+            return hours.indices, calendar_parts(hours.dictionary.to_numpy() * 3600)
+
+        rows, parts = batch.read_once(self.column, "calendar", by_hour)
+        return pa.array(parts[self.part]).cast(pa.string()).take(rows)
 
 
 class Trend(Number, kw_only=True):

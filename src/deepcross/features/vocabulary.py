@@ -80,7 +80,9 @@ class Vocabulary:
         if self.buckets:
             return self.find(spans)
         before = len(self)
-        codes = self._code(spans, add=True)
+        # Room is made for every token of a call as if it were new, and a text's millions of tokens mostly are not.
+        slabs = (slice(at, at + _SLAB) for at in range(0, max(len(spans.starts), 1), _SLAB))
+        codes = np.concatenate([self._code(Spans(spans.data, spans.starts[at], spans.ends[at]), True) for at in slabs])
         self._seen = with_room(self._seen, len(self))
         np.add.at(self._seen, codes, times)
         if self._serials is not None:

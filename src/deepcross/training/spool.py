@@ -106,7 +106,8 @@ class Spool:
                 for stored in pa.ipc.open_stream(file, options=options):
                     pending.append(stored)
                     size += stored.nbytes
-                    if size >= _BLOCK_BYTES:
+                    # Each block costs some calls for every feature, so a wide log gets larger ones.
+                    if size >= _BLOCK_BYTES * min(max(len(wanted) // 64, 1), 8):
                         yield self._settled(pending)
                         pending, size = [], 0
         if pending:
