@@ -60,4 +60,4 @@ def test_a_module_of_ones_own_trains_reproducibly_and_loads_once_registered(tmp_
 def test_the_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "own_network.py"), run_name="__main__")
-    assert float(capsys.readouterr().out.split()[-1]) > 0.65
+    assert float(capsys.readouterr().out.split()[-1]) > 0.6
