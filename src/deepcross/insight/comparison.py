@@ -1,9 +1,7 @@
 """Whether one model beats another on the same rows, beyond chance."""
 
 import logging
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -16,10 +14,10 @@ from deepcross.analysis.scores import Array, Scores
 from deepcross.data.batch import Batch, fold_name
 from deepcross.data.source import Data
 from deepcross.errors import InputError
-from deepcross.files import PathLike
-from deepcross.insight.reading import NO_SCORES, Ledger, opened
+from deepcross.files import PathLike, scratch_folder
+from deepcross.insight.reading import NO_SCORES, Ledger
 from deepcross.kernels import Codes, Doubles
-from deepcross.model.model import Model
+from deepcross.model.model import Model, opened
 
 log = logging.getLogger(__name__)
 
@@ -111,8 +109,8 @@ def compare(
         return batch, one, other if classes[1] else 1 - other
 
     # The scores wait on disk, so that only one model's are ever in memory, as in an evaluation.
-    with tempfile.TemporaryDirectory(prefix="deepcross-") as folder:
-        paths, extra = (Path(folder, "a"), Path(folder, "b")), [*second.encoder.columns, *ledger.columns]
+    with scratch_folder() as folder:
+        paths, extra = (folder / "a", folder / "b"), [*second.encoder.columns, *ledger.columns]
         weight = first.description.labels.weight
         optional = None if weight in second.encoder.columns else weight
         with paths[0].open("wb") as one, paths[1].open("wb") as other:

@@ -18,10 +18,10 @@ from deepcross.data.source import Data
 from deepcross.errors import InputError
 from deepcross.features.counts import class_mass
 from deepcross.files import PathLike
-from deepcross.insight.reading import Ledger, Sample, opened, sample_size, scan
+from deepcross.insight.reading import Ledger, Sample, sample_size, scan
 from deepcross.insight.swaps import Columns, Swaps
 from deepcross.kernels import Doubles
-from deepcross.model.model import Model
+from deepcross.model.model import Model, opened
 
 # In scorings of the whole sample.
 _COLUMN_BUDGET, _PILOT_BUDGET, _SCREEN_BUDGET, _FINAL_BUDGET = 7.0, 2.0, 1.25, 1.25

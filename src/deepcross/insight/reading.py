@@ -12,19 +12,14 @@ from deepcross.data.cells import joined, plain
 from deepcross.data.source import Source
 from deepcross.errors import InputError
 from deepcross.features.encoder import Encoder
-from deepcross.files import PathLike
 from deepcross.kernels import Doubles, Longs
-from deepcross.model.model import Model, load
+from deepcross.model.model import Model
 from deepcross.model.results import Tally
 from deepcross.training.fate import fates
 
 NO_SCORES = np.zeros(0)
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 10_000_000
 _OWN_DRAWS = 1 << 40  # Added to the seed, or the sample of a training file would follow its folds.
-
-
-def opened(model: Model | PathLike) -> Model:
-    return model if isinstance(model, Model) else load(model)
 
 
 class Ledger(Tally):

@@ -17,9 +17,9 @@ from deepcross.errors import InputError, require_extra
 from deepcross.files import PathLike, replacing
 from deepcross.insight.drift import Drift, drift
 from deepcross.insight.importance import Explanation, explain_sample
-from deepcross.insight.reading import Ledger, Sample, opened, sample_size, scan
+from deepcross.insight.reading import Ledger, Sample, sample_size, scan
 from deepcross.insight.segments import Breakdown, by_main_columns, by_novelty
-from deepcross.model.model import Model
+from deepcross.model.model import Model, opened
 
 _PERMUTED_ROWS = 30_000
 _CLASSES_DRAWN = 5

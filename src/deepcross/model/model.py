@@ -198,7 +198,7 @@ class Model:
             raise InputError(f"--min-count must be a whole number of at least 1, not {min_count!r}.")
         stored = storage.loads(*storage.dumps(msgspec.structs.replace(self._stored(), tables={}, optimizer={})), Stored)
         shrink(stored, self.scorer.table, min_count, tables)
-        return _opened(stored, self.scorer.in_bfloat16)
+        return _assembled(stored, self.scorer.in_bfloat16)
 
     def source(self, data: Data, reading: dict[str, object]) -> Source:
         if unknown := reading.keys() - set(Reading.__struct_fields__):
@@ -291,16 +291,20 @@ def load(path: PathLike, *, precision: str = "float32", mmap: bool = False) -> M
     if (name := stored.settings.network.name) not in NETWORKS:
         raise InputError(f"{path} uses the network {name!r}. In Python, give its class to deepcross.nn.register.")
     try:
-        return _opened(stored, precision == "bfloat16")
+        return _assembled(stored, precision == "bfloat16")
     except storage.DAMAGE as error:
         raise storage.damaged(path, error) from error
 
 
-def _opened(stored: Stored, bfloat16: bool) -> Model:
+def opened(model: Model | PathLike) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def _assembled(stored: Stored, bfloat16: bool) -> Model:
     scorer = stored.scorer()
     scorer.in_bfloat16 = bfloat16
     return Model(stored.description(), scorer, stored.table_type)
 
 
 def _unpickled(manifest: str, tensors: bytes, bfloat16: bool) -> Model:
-    return _opened(storage.loads(manifest, tensors, Stored), bfloat16)
+    return _assembled(storage.loads(manifest, tensors, Stored), bfloat16)

@@ -64,7 +64,7 @@ class Learning:
         self.settings = settings = msgspec.structs.replace(self.settings, reading=prepared.reading, network=network)
         training, team, device = settings.training, self.team, find_device(settings.training.device)
         cache = RowCache(folder / TRAIN, prepared.train, team)
-        run = self._describe_run(prepared)
+        run = self._describe_run(prepared) if self.checkpoints else {}
         start = self.checkpoints.latest(run) if self.checkpoints else None
         schedule = self.plan(prepared, device)
         if start:
@@ -148,7 +148,8 @@ class Learning:
         ]
         scorer = Scorer(encoder, parts, network, prepared.labels.outputs)
         scorer.initialise()
-        for name, (rows, vectors) in ((name, source.rows()) for name, source in given.items()):
+        placed = {name: source.rows() for name, source in given.items()}
+        for name, (rows, vectors) in placed.items():
             scorer.table.part(name)[rows] = vectors
             if not given[name].vocabulary.frequencies()[rows].any():
                 self._warn(prepared, f"No pretrained value of {name!r} occurs in the log. Check their spelling.")
@@ -157,9 +158,9 @@ class Learning:
         scorer.get_parameter("network.bias").data.copy_(bias)
         scorer.move(device)
         stepper = Stepper(scorer, frequencies(encoder), self.settings.training, schedule, pool, self.team)
-        for name, source in given.items():
-            if source.frozen:
-                stepper.sparse.freeze(name, source.rows()[0])
+        for name, (rows, _) in placed.items():
+            if given[name].frozen:
+                stepper.sparse.freeze(name, rows)
         return stepper
 
     def origins(self, prepared: Prepared) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ from deepcross.deploy.onnx.check import ROWS, largest_difference
 from deepcross.deploy.onnx.inputs import Layout, Port, feed
 from deepcross.errors import InputError, require_extra
 from deepcross.files import PathLike, move, scratch_beside
-from deepcross.model.model import Model, load
+from deepcross.model.model import Model, opened
 
 __all__ = ["Export", "ExportError", "Port", "export", "feed"]
 
@@ -41,7 +41,7 @@ def export(model: Model | PathLike, out: PathLike) -> Export:
     target = Path(out).resolve()
     if Path(out).suffix.lower() != ".onnx" or (target.exists() and not target.is_file()):
         raise InputError(f"Cannot export to {out}. Name a file that ends in .onnx.")
-    model = model if isinstance(model, Model) else load(model)
+    model = opened(model)
     if model.scorer.in_bfloat16:
         raise InputError("An exported model scores in float32. Load the model without `precision` to export it.")
     layout = Layout(model.encoder)
